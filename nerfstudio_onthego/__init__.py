@@ -1,0 +1,1 @@
+"""NeRF On-the-go for Nerfstudio: casual photos in, the static scene out."""

@@ -1,0 +1,1 @@
+"""Readers that turn posed photos on disk into a `Capture`."""

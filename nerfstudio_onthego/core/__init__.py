@@ -1,0 +1,1 @@
+"""What every method needs: cameras, images, files, the stage cache, pretrained models and errors."""

@@ -1,0 +1,95 @@
+"""One camera model for all methods: OpenCV's axes and lenses, with pixel centres at halves (docs/conventions.md)."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import cv2
+import numpy as np
+
+OPENGL_TO_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])
+"""Right-multiply a camera-to-world matrix by this to change its camera axes, either way."""
+
+_UNDISTORT_UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lens:
+    """What maps directions in the camera's frame (x right, y down, z forward) to pixels."""
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    distortion: tuple[float, ...] = ()
+    """In OpenCV's order: k1 k2 p1 p2 [k3 [k4 k5 k6]], or k1 k2 k3 k4 for a fisheye. Empty for none."""
+    fisheye: bool = False
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
+
+    @property
+    def is_pinhole(self) -> bool:
+        return not self.fisheye and not any(self.distortion)
+
+    @property
+    def _coefficients(self) -> np.ndarray:
+        return np.array(self.distortion or (0.0,) * 4)
+
+    def resized(self, width: int, height: int) -> Self:
+        """The lens of the same picture resampled to another size."""
+        x, y = width / self.width, height / self.height
+        return replace(self, width=width, height=height, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y)
+
+    def pixel_centres(self) -> np.ndarray:
+        """[height, width, 2] as (x, y)."""
+        return np.stack(np.meshgrid(np.arange(self.width), np.arange(self.height)), axis=-1) + 0.5
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        """Points [..., 3] in the camera's frame, in front of it, to pixels [..., 2]."""
+        flat = np.asarray(points, dtype=float).reshape(-1, 1, 3)
+        if self.is_pinhole or not len(flat):
+            pixels = flat[..., :2] / flat[..., 2:] * (self.fx, self.fy) + (self.cx, self.cy)
+        else:
+            model = cv2.fisheye.projectPoints if self.fisheye else cv2.projectPoints
+            pixels = model(flat, np.zeros(3), np.zeros(3), self.matrix, self._coefficients)[0]
+        return pixels.reshape(*np.shape(points)[:-1], 2)
+
+    def unproject(self, pixels: np.ndarray) -> np.ndarray:
+        """Pixels [..., 2] to the points [..., 3] at depth 1 that they see, in the camera's frame."""
+        flat = np.asarray(pixels, dtype=float).reshape(-1, 1, 2)
+        if self.is_pinhole or not len(flat):
+            plane = (flat - (self.cx, self.cy)) / (self.fx, self.fy)
+        elif self.fisheye:
+            plane = cv2.fisheye.undistortPoints(flat, self.matrix, self._coefficients)
+        else:
+            plane = cv2.undistortPointsIter(flat, self.matrix, self._coefficients, None, None, _UNDISTORT_UNTIL)
+        return np.concatenate([plane, np.ones_like(plane[..., :1])], axis=-1).reshape(*np.shape(pixels)[:-1], 3)
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """A lens at one place."""
+
+    lens: Lens
+    to_world: np.ndarray
+    """[4, 4], rigid: from the camera's frame to the world."""
+
+    @property
+    def centre(self) -> np.ndarray:
+        return self.to_world[:3, 3]
+
+    @property
+    def from_world(self) -> np.ndarray:
+        return np.linalg.inv(self.to_world)
+
+    def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """World points [..., 3] to pixels [..., 2] and depths [...] along the optical axis."""
+        local = (points - self.centre) @ self.to_world[:3, :3]
+        return self.lens.project(local), local[..., 2]
+
+    def directions(self, pixels: np.ndarray) -> np.ndarray:
+        """World directions [..., 3] through pixels [..., 2], scaled so that a step of 1 is a depth of 1."""
+        return self.lens.unproject(pixels) @ self.to_world[:3, :3].T

@@ -1,0 +1,1 @@
+"""A hash-grid radiance field for unbounded scenes."""

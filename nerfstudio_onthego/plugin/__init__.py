@@ -1,0 +1,1 @@
+"""Nerfstudio adapters. Every `ns-*` command imports these, so heavy libraries load on use."""
