@@ -25,6 +25,8 @@ class Lens:
     distortion: tuple[float, ...] = ()
     """In OpenCV's order: k1 k2 p1 p2 [k3 [k4 k5 k6]], or k1 k2 k3 k4 for a fisheye. Empty for none."""
     fisheye: bool = False
+    octic: float = 0.0
+    """The radial r⁸ coefficient, which nerfstudio calls k4 and OpenCV's ordinary lens lacks."""
 
     @property
     def matrix(self) -> np.ndarray:
@@ -32,11 +34,14 @@ class Lens:
 
     @property
     def is_pinhole(self) -> bool:
-        return not self.fisheye and not any(self.distortion)
+        return not self.fisheye and not any(self.distortion) and not self.octic
 
     @property
     def _coefficients(self) -> np.ndarray:
         return np.array(self.distortion or (0.0,) * 4)
+
+    def _octic_shift(self, plane: np.ndarray) -> np.ndarray:
+        return self.octic * np.square(plane).sum(-1, keepdims=True) ** 4 * plane * (self.fx, self.fy)
 
     def resized(self, width: int, height: int) -> Self:
         """The lens of the same picture resampled to another size."""
@@ -55,6 +60,8 @@ class Lens:
         else:
             model = cv2.fisheye.projectPoints if self.fisheye else cv2.projectPoints
             pixels = model(flat, np.zeros(3), np.zeros(3), self.matrix, self._coefficients)[0]
+            if self.octic:
+                pixels = pixels + self._octic_shift(flat[..., :2] / flat[..., 2:])
         return pixels.reshape(*np.shape(points)[:-1], 2)
 
     def unproject(self, pixels: np.ndarray) -> np.ndarray:
@@ -65,7 +72,10 @@ class Lens:
         elif self.fisheye:
             plane = cv2.fisheye.undistortPoints(flat, self.matrix, self._coefficients)
         else:
-            plane = cv2.undistortPointsIter(flat, self.matrix, self._coefficients, None, None, _UNDISTORT_UNTIL)
+            plane = np.zeros_like(flat)
+            for _ in range(10 if self.octic else 1):
+                rest = flat - self._octic_shift(plane)
+                plane = cv2.undistortPointsIter(rest, self.matrix, self._coefficients, None, None, _UNDISTORT_UNTIL)
         return np.concatenate([plane, np.ones_like(plane[..., :1])], axis=-1).reshape(*np.shape(pixels)[:-1], 3)
 
 
