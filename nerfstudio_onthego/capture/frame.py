@@ -43,6 +43,8 @@ def _subject(centres: np.ndarray, forwards: np.ndarray) -> np.ndarray:
     ahead = centres.mean(0) + 2 * spread * forwards.mean(0)
     across = np.eye(3) - forwards[:, :, None] * forwards[:, None, :]
     pull = 0.002  # Counts for as much as axes that differ by 2.5°.
-    nearest = np.linalg.solve(across.mean(0) + pull * np.eye(3), (across @ centres[..., None]).mean(0)[:, 0] + pull * ahead)
+    nearest = np.linalg.solve(
+        across.mean(0) + pull * np.eye(3), (across @ centres[..., None]).mean(0)[:, 0] + pull * ahead
+    )
     in_front = ((nearest - centres) * forwards).sum(1) > 0
     return nearest if in_front.mean() > 0.5 else ahead

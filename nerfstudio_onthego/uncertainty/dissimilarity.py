@@ -21,7 +21,9 @@ def ssim_factors(render: Tensor, photo: Tensor, valid: Tensor) -> tuple[Tensor, 
 
     The box window is pooled over the channels and takes in only valid pixels inside the image.
     """
-    products = torch.stack([render, photo, render * render, photo * photo, render * photo]) @ render.new_full((3,), 1 / 3)
+    products = torch.stack([render, photo, render * render, photo * photo, render * photo]) @ render.new_full(
+        (3,), 1 / 3
+    )
     layers = torch.cat([products * valid, valid[None].to(products.dtype)])
     sums = _band(valid.shape[-2], valid.device) @ layers @ _band(valid.shape[-1], valid.device)
     x, y, xx, yy, xy = sums[:5] / sums[5].clamp(min=1)

@@ -1,0 +1,50 @@
+"""A run on a capture: the settings that are chosen from the device and the input."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from nerfstudio_onthego.capture.layouts import read_capture
+from nerfstudio_onthego.core.console import say
+from nerfstudio_onthego.core.errors import InputError
+from nerfstudio_onthego.plugin.datamanager import CaptureDataManagerConfig
+from nerfstudio_onthego.plugin.trainer import TrainerConfig
+from nerfstudio_onthego.uncertainty.features import tokens_per_photo
+
+
+@dataclass
+class CaptureRunConfig(TrainerConfig):
+    max_num_iterations: int = 0
+    """Steps in the whole run, resumed ones included. 0 suits them to the device and the capture's size."""
+    steps_per_eval_image: int = 1000
+    """Number of steps between single eval images."""
+
+    def default_rays(self, device: str) -> int:
+        """Rays a step."""
+        raise NotImplementedError
+
+    def default_steps(self, device: str, photos: int, pixels: int) -> int:
+        """Steps for so many training photos, with so many pixels in all."""
+        raise NotImplementedError
+
+    def resolve(self) -> None:
+        super().resolve()
+        data, device = self.pipeline.datamanager, self.machine.device_type
+        assert isinstance(data, CaptureDataManagerConfig) and data.data
+        if min(self.max_num_iterations, data.train_num_rays_per_batch, data.feature_tokens, data.patch_stride - 1) < 0:
+            raise InputError("Steps, rays and tokens cannot be negative, nor the stride below 1. Correct the flags.")
+        capture = read_capture(data.data)
+        data.dataparser.resolve(capture, device)
+        factor, photos = data.dataparser.downscale_factor or 1, len(capture.train)
+        pixels = round(sum(photo.camera.lens.width * photo.camera.lens.height for photo in capture.train) / factor**2)
+        data.cache_dir, data.run_dir = self.output_dir / "cache", self.get_base_dir()
+        if Path(data.feature_model).is_dir():
+            data.feature_model = str(Path(data.feature_model).resolve())
+        data.feature_tokens = data.feature_tokens or tokens_per_photo(photos, device)
+        data.train_num_rays_per_batch = data.train_num_rays_per_batch or self.default_rays(device)
+        self.max_num_iterations = self.max_num_iterations or self.default_steps(device, photos, pixels)
+        if capture.missing:
+            say(f"{capture.missing} of the listed frames have no file and are left out.")
+        say(
+            f"Training on {photos} photos at 1/{factor:g} size ({len(capture.test)} kept for testing): "
+            f"{self.max_num_iterations} steps on {device}."
+        )

@@ -1,0 +1,35 @@
+"""The demo's steps: generate, train, export, and lay the results side by side."""
+
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+from nerfstudio.scripts import train
+
+from nerfstudio_onthego.core.console import say
+from nerfstudio_onthego.core.images import read_rgb, write_png
+from nerfstudio_onthego.demo.capture import write_capture
+from nerfstudio_onthego.plugin.export import export_run
+from nerfstudio_onthego.plugin.field_method import onthego
+
+SHOWN_PHOTOS = 4
+ZOOM = 2
+
+
+def run_demo(folder: Path, steps: int) -> None:
+    config = deepcopy(onthego.config)
+    config.data, config.output_dir, config.experiment_name = folder / "capture", folder, "courtyard"
+    config.max_num_iterations, config.vis = steps, "tensorboard"
+    write_capture(config.data)
+    train.main(config)
+    config_path = config.get_base_dir() / "config.yml"
+    export_run(config_path, folder / "export")
+
+    names = sorted(path.name for path in (folder / "export/masks").glob("*.png"))
+    shown = names[:: len(names) // SHOWN_PHOTOS][:SHOWN_PHOTOS]
+    rows = [
+        np.hstack([read_rgb(folder / kind / name) for name in shown]) for kind in ("capture/images", "export/renders")
+    ]
+    write_png(folder / "before-after.png", np.vstack(rows).repeat(ZOOM, axis=0).repeat(ZOOM, axis=1))
+    say(f"Photos above, the static scene below: {folder / 'before-after.png'}")
+    say(f"Look around in it with: ns-viewer --load-config {config_path}")

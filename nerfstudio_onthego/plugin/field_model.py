@@ -1,0 +1,72 @@
+"""The radiance field as a nerfstudio model."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.model_components import renderers
+from torch import Tensor
+
+from nerfstudio_onthego.field.config import FieldConfig
+from nerfstudio_onthego.field.radiance import BACKGROUND, RadianceField, Rendering
+from nerfstudio_onthego.field.space import FAR, Rays
+from nerfstudio_onthego.plugin.metrics import psnr
+from nerfstudio_onthego.plugin.static_model import StaticModel, StaticModelConfig
+
+
+@dataclass
+class FieldModelConfig(StaticModelConfig):
+    """A hash-grid radiance field of the static scene."""
+
+    _target: type = field(default_factory=lambda: FieldModel)
+    radiance: FieldConfig = field(default_factory=FieldConfig)
+    """The field's size, sampling and regularisers."""
+    eval_num_rays_per_chunk: int = 4096
+    """Rays rendered at once."""
+
+
+class FieldModel(StaticModel):
+    config: FieldModelConfig
+
+    def populate_modules(self) -> None:
+        super().populate_modules()
+        self.field = RadianceField(self.config.radiance, self.num_train_data)
+
+    def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
+        return super().get_param_groups() | self.field.parameter_groups()
+
+    def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:
+        origins = ray_bundle.origins
+        directions = torch.nn.functional.normalize(ray_bundle.directions, dim=-1)
+        near = self.config.radiance.near if ray_bundle.nears is None else ray_bundle.nears
+        rays = Rays.between(origins, directions, near, FAR if ray_bundle.fars is None else ray_bundle.fars)
+        photos = ray_bundle.camera_indices if self.training else (ray_bundle.metadata or {}).get("cam_idx")
+        rendering = self.field(rays, progress=self.progress, photos=None if photos is None else photos[:, 0].long())
+        if self.training:
+            return {"rendering": rendering}
+        depth = rendering.depth()
+        normals = self.field.normals(origins + directions * depth, progress=self.progress)
+        background = renderers.BACKGROUND_COLOR_OVERRIDE
+        return {
+            "rgb": rendering.over(BACKGROUND if background is None else background.to(origins)).clamp(0, 1),
+            "accumulation": rendering.accumulation.clamp(0, 1),
+            "depth": depth,
+            "normals": (normals / 2 + 0.5).clamp(0, 1),
+        }
+
+    def get_metrics_dict(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Tensor]:
+        patches = batch["patches"]
+        render = outputs["rendering"].over(BACKGROUND).detach().view_as(patches.rgb)
+        return {"psnr": psnr(render, patches.rgb, patches.valid)}
+
+    def get_loss_dict(
+        self, outputs: dict[str, Any], batch: dict[str, Any], metrics_dict: Any = None
+    ) -> dict[str, Tensor]:
+        rendering: Rendering = outputs["rendering"]
+        patches, losses = batch["patches"], {}
+        weights = patches.valid.float()
+        if self.uncertainty:
+            render = rendering.over(BACKGROUND).view_as(patches.rgb)
+            weights, losses["uncertainty_loss"] = self.uncertainty(render, patches, self.features, self.progress)
+        return losses | self.field.losses(rendering, patches.rgb.view(-1, 3), weights.view(-1))

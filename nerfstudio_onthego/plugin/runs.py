@@ -1,0 +1,38 @@
+"""Opening a stored run from our own commands."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from nerfstudio.utils.eval_utils import eval_setup
+
+from nerfstudio_onthego.core.errors import InputError
+from nerfstudio_onthego.plugin.trainer import TrainerConfig, checkpoint_steps
+
+_MODULE = r"(nerfstudio|nerfstudio_onthego|u4d_method)(\.\w+)+"
+_EXPECTED_TAG = re.compile(
+    rf"tag:yaml.org,2002:python/(tuple|object:{_MODULE}Config|name:({_MODULE}|torch\.optim\.\w+\.Adam\w*)"
+    r"|object/apply:(pathlib(\._local)?\.(Posix|Windows)Path|nerfstudio\.utils\.writer\.EventName))"
+)
+
+
+def open_run(config_path: Path) -> tuple[Any, Any]:
+    """The run's config and its trained pipeline.
+
+    nerfstudio's loader builds any Python object that the file names, so the names are checked first.
+    """
+    remedy = "Pass the config.yml that ns-train wrote for one of this plugin's methods."
+    try:
+        text = config_path.read_bytes()
+        tags = {getattr(event, "tag", None) for event in yaml.parse(text, Loader=yaml.SafeLoader)}
+        if foreign := [tag for tag in tags if tag and not _EXPECTED_TAG.fullmatch(tag)]:
+            raise InputError(f"{config_path} asks for {foreign[0]}, which no run holds. {remedy}")
+        config = yaml.load(text, Loader=yaml.Loader)
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"{config_path} cannot be read ({error}). {remedy}") from error
+    if not isinstance(config, TrainerConfig):
+        raise InputError(f"{config_path} is not a run of this plugin. {remedy}")
+    if not checkpoint_steps(config.get_checkpoint_dir()):
+        raise InputError(f"{config.get_checkpoint_dir()} holds no checkpoint. Train first, or move the run back there.")
+    return eval_setup(config_path)[:2]

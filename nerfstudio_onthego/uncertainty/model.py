@@ -1,0 +1,65 @@
+"""The uncertainty predictor, its loss, and the weights that it gives to the scene's loss.
+
+The two share no gradient: the predictor sees the render as a constant, and the scene sees the weights as constants.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from nerfstudio_onthego.capture.patches import Patches
+from nerfstudio_onthego.uncertainty.config import UncertaintyConfig
+from nerfstudio_onthego.uncertainty.dissimilarity import dissimilarity
+from nerfstudio_onthego.uncertainty.features import FEATURE_SIZE, Features
+from nerfstudio_onthego.uncertainty.neighbours import MAX_NEIGHBOURS, neighbour_moments
+
+MIN_BETA = 0.1
+MAX_DISSIMILARITY = 5.0
+_GATED_GAIN = 300.0
+
+
+def annealing(progress: float) -> float:
+    return progress / (0.25 + 0.75 * progress)
+
+
+class Uncertainty(nn.Module):
+    def __init__(self, config: UncertaintyConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.hidden = nn.Sequential(nn.Linear(FEATURE_SIZE, 64), nn.ReLU())
+        self.head = nn.Sequential(nn.Linear(64, 1), nn.Softplus(), nn.Flatten(-2))
+
+    def forward(self, render: Tensor, patches: Patches, features: Features, progress: float) -> tuple[Tensor, Tensor]:
+        """For a render of the patches: the scene's weight at each pixel, and the predictor's loss."""
+        paper = self.config.recipe == "paper"
+        tokens, taken = features.nearest(patches.view, patches.pixels)
+        hidden = self.hidden(tokens)
+        beta = self.head(nn.functional.dropout(hidden, 0.25, self.training))
+        # Comparing all pairs of tokens would cost as much as the rest of a step on a CPU.
+        candidates = torch.randperm(len(tokens), device=tokens.device)[: None if paper else MAX_NEIGHBOURS - 1]
+        mean, variance = neighbour_moments(beta, tokens, candidates)
+        smooth = mean.clamp(min=MIN_BETA)[taken] + 0.001
+
+        gain = 100 + 900 * annealing(progress) if paper else _GATED_GAIN
+        evidence = (gain * dissimilarity(render.detach(), patches.rgb, patches.valid)).clamp(max=MAX_DISSIMILARITY)
+        loss = 0.25 * evidence / smooth.square() + 0.125 * smooth.log() + 0.1 * variance[taken]
+        with torch.no_grad():
+            weights = self._weights(smooth if paper else self.head(hidden)[taken], progress)
+        return weights * patches.valid, (loss * patches.valid).mean()
+
+    def _weights(self, beta: Tensor, progress: float) -> Tensor:
+        """1 for a pixel that is certainly static."""
+        if self.config.recipe == "paper":
+            return (MIN_BETA / (MIN_BETA + (1 + annealing(progress)) * (beta - MIN_BETA).clamp(min=0))).square()
+        return 1 / (1 + (beta / self.config.threshold) ** 6)
+
+    @torch.no_grad()
+    def beta_map(self, grid: Tensor, height: int, width: int) -> Tensor:
+        """β [height, width] from a view's token grid [rows, columns, 384]."""
+        return nn.functional.interpolate(self.head(self.hidden(grid))[None, None], (height, width), mode="bilinear")[
+            0, 0
+        ]
+
+    @torch.no_grad()
+    def weight_map(self, grid: Tensor, render: Tensor, photo: Tensor, progress: float) -> Tensor:
+        """The scene's weights [height, width] over a whole view, for models that train on whole views."""
+        return self._weights(self.beta_map(grid, *photo.shape[:2]), progress)
