@@ -1,0 +1,1 @@
+"""Gaussian splats: rendering, the photo loss and densification, in torch and numba."""
