@@ -1,0 +1,1 @@
+"""A generated rig whose true answer is known, for the demo and the tests."""

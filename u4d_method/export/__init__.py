@@ -1,0 +1,1 @@
+"""Stored results, and the files that users take away."""

@@ -1,0 +1,82 @@
+"""Gathering the stages' results into a `Reconstruction`."""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nerfstudio_onthego.core.files import atomic_path
+from u4d_method.export.reconstruction import FORMAT_VERSION, Reconstruction
+from u4d_method.joint.stage import Answers
+from u4d_method.priors.body import ANKLES, JOINT_NAMES, SHOULDERS, Actor
+from u4d_method.priors.stage import Priors
+from u4d_method.rig.footage import image_path
+from u4d_method.rig.records import Rig
+from u4d_method.surface.stage import Meshes
+
+_SNAP_DEGREES = 12
+
+
+def store(folder: Path, rig: Rig, priors: Priors, answers: Answers, meshes: Meshes) -> Reconstruction:
+    footage, instances = priors.footage, [_describe(actor, meshes) for actor in priors.actors]
+    scene = {
+        "format_version": FORMAT_VERSION,
+        "frames": rig.frames,
+        "frame_rate": rig.frame_rate,
+        "metres_per_calibration_unit": priors.metres_per_unit,
+        "up": estimate_up(priors.actors).tolist(),
+        "cameras": [feed.name for feed in rig.feeds],
+        "key_frames": sorted({frame for instance in instances for frame in instance["key_frames"]}),
+        "instances": instances,
+    }
+    cameras = [
+        [
+            (asdict(feed.cameras[frame].lens), footage.cameras[view][frame].to_world.tolist())
+            for frame in range(1 if footage.is_fixed(view) else rig.frames)
+        ]
+        for view, feed in enumerate(rig.feeds)
+    ]
+    with atomic_path(folder) as scratch:
+        scratch.mkdir()
+        result = Reconstruction(scratch)
+        result.scene_path.write_text(json.dumps(scene))
+        result.cameras_path.write_text(json.dumps(cameras))
+        for view in footage.views:
+            for frame in range(rig.frames):
+                _share(image_path(footage.folders[view], frame), result.image_path(view, frame))
+                _share(answers.answer_path(view, frame), result.answer_path(view, frame))
+        for actor in priors.actors:
+            for frame, path in meshes.paths(actor).items():
+                _share(path, result.mesh_path(actor.id, frame))
+    return Reconstruction(folder)
+
+
+def estimate_up(actors: list[Actor]) -> np.ndarray:
+    """From the ankles to the shoulders, on average; the calibration's axis if one is that close, as people lean."""
+    joints = np.concatenate([actor.joints for actor in actors if actor.is_person])
+    up = np.nanmean(joints[:, SHOULDERS] - joints[:, ANKLES], axis=(0, 1))
+    up /= np.linalg.norm(up)
+    return np.rint(up) + 0.0 if np.abs(up).max() > np.cos(np.radians(_SNAP_DEGREES)) else up
+
+
+def _describe(actor: Actor, meshes: Meshes) -> dict[str, Any]:
+    frames = list(meshes.paths(actor))
+    return {
+        "id": actor.id,
+        "class": actor.category,
+        "frames": frames,
+        "key_frames": meshes.key_frames(actor),
+        "joint_names": JOINT_NAMES if actor.is_person else ["centre"],
+        "joints": actor.joints[frames].round(4).tolist(),
+    }
+
+
+def _share(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.hardlink_to(source)
+    except OSError:  # The file system has no links, or the cache is on another.
+        shutil.copyfile(source, target)

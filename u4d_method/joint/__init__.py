@@ -1,0 +1,1 @@
+"""The joint optimisation of label, depth and flow in one view."""

@@ -1,0 +1,38 @@
+"""One image's result, and its stored form."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """At working size."""
+
+    labels: np.ndarray
+    """0 for the background. Stored answers hold the actors' ids; within a frame's work they count those present."""
+    depth: np.ndarray
+    """Metres along the optical axis; 0 for unknown."""
+    flow: np.ndarray
+    """Pixels to the next frame."""
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> Self:
+        return cls(np.zeros(shape, np.uint8), np.zeros(shape, np.float32), np.zeros((*shape, 2), np.float32))
+
+    def save(self, path: Path) -> None:
+        """Only the instances' pixels, in millimetres and 64ths of a pixel."""
+        on = self.labels > 0
+        depth, flow = (np.rint(values).astype(np.int32) for values in (1000 * self.depth[on], 64 * self.flow[on].T))
+        np.savez_compressed(path, labels=self.labels, depth=depth, flow=flow)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path) as arrays:
+            labels = arrays["labels"]
+            answer = cls.empty(labels.shape)
+            answer.labels[:] = labels
+            answer.depth[labels > 0], answer.flow[labels > 0] = arrays["depth"] / 1000, arrays["flow"].T / 64
+        return answer

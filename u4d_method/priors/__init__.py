@@ -1,0 +1,1 @@
+"""The starting point: who is there, their skeletons, rough masks and colours."""

@@ -1,0 +1,106 @@
+"""What is known of an instance before its shape: its class, its joints, and a capsule round each bone."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+PERSON = "person"
+JOINT_NAMES = (
+    "nose",
+    *(
+        f"{side}_{joint}"
+        for joint in ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+        for side in ("left", "right")
+    ),
+)
+"""COCO's 17."""
+MIRRORED = np.array([0, *(joint + 1 if joint % 2 else joint - 1 for joint in range(1, 17))])
+EARS, SHOULDERS, ELBOWS, WRISTS, HIPS, KNEES, ANKLES = ([left, left + 1] for left in range(3, 17, 2))
+LIMBS = [
+    (upper[side], lower[side])
+    for upper, lower in ((SHOULDERS, ELBOWS), (ELBOWS, WRISTS), (HIPS, KNEES), (KNEES, ANKLES))
+    for side in (0, 1)
+]
+
+ADULT_LENGTH = 1.32
+"""Metres from shoulder to ankle along the body, for which the radii below hold."""
+
+
+def _person_bones() -> tuple[np.ndarray, np.ndarray, list[tuple[int, int]]]:
+    """Each bone's two ends as weights of the joints [bones, 2, 17], its radius, and (parent, child) pairs."""
+    joint = np.eye(17)
+    ears, neck, pelvis = (joint[pair].mean(0) for pair in (EARS, SHOULDERS, HIPS))
+    bones = [(neck, ears, 0.055), (ears, 1.15 * ears - 0.15 * neck, 0.095)]
+    links = [(0, 1), (2, 9)]
+    for side in (0, 1):
+        shoulder, elbow, wrist, hip, knee, ankle = (
+            joint[pair[side]] for pair in (SHOULDERS, ELBOWS, WRISTS, HIPS, KNEES, ANKLES)
+        )
+        flank = len(bones)
+        bones += [
+            (0.4 * shoulder + 0.45 * neck + 0.15 * pelvis, 0.55 * hip + 0.4 * pelvis + 0.05 * neck, 0.115),
+            (shoulder, elbow, 0.05),
+            (elbow, wrist, 0.04),
+            (wrist, 1.45 * wrist - 0.45 * elbow, 0.035),
+            (hip, knee, 0.08),
+            (knee, ankle, 0.055),
+            (ankle, 1.08 * ankle - 0.08 * knee, 0.06),
+        ]
+        links += [(flank + a, flank + b) for a, b in ((0, 1), (1, 2), (2, 3), (0, 4), (4, 5), (5, 6))] + [(flank, 0)]
+    return np.array([bone[:2] for bone in bones]), np.array([bone[2] for bone in bones]), links
+
+
+_BONE_ENDS, _BONE_RADII, _BONE_LINKS = _person_bones()
+BROAD_BONES = [1, 2, 9, 6, 13]
+"""Head, flanks and thighs: their middles lie on the person even when the joints are some centimetres off."""
+SLENDER_BONES = [3, 4, 7, 10, 11, 14]
+"""Arms and shins."""
+
+
+def body_length(joints: np.ndarray) -> np.ndarray:
+    """Shoulder to hip to knee to ankle, for joints [..., 17, 3]."""
+    chain = joints[..., [SHOULDERS, HIPS, KNEES, ANKLES], :]
+    return np.linalg.norm(np.diff(chain, axis=-3), axis=-1).sum(-2).mean(-1)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Actor:
+    """A person, or an object as a single joint inside one ball."""
+
+    id: int
+    category: str
+    joints: np.ndarray
+    """[frames, joints, 3] in metres; NaN while the actor is away."""
+    confidence: np.ndarray
+    """[frames, joints] in 0..1."""
+    size: float
+    """A person's `body_length`, or an object's diameter."""
+
+    @property
+    def is_person(self) -> bool:
+        return self.category == PERSON
+
+    def is_present(self, frame: int) -> bool:
+        return 0 <= frame < len(self.joints) and bool(np.isfinite(self.joints[frame, 0, 0]))
+
+    @property
+    def _ends(self) -> np.ndarray:
+        return _BONE_ENDS if self.is_person else np.ones((1, 2, 1))
+
+    @cached_property
+    def radii(self) -> np.ndarray:
+        return _BONE_RADII * self.size / ADULT_LENGTH if self.is_person else np.array([self.size / 2])
+
+    @property
+    def links(self) -> list[tuple[int, int]]:
+        """Pairs of bones that hold together at the second one's first end."""
+        return _BONE_LINKS if self.is_person else []
+
+    def bones(self, frame: int) -> np.ndarray:
+        """[bones, 2, 3]"""
+        return self._ends @ self.joints[frame]
+
+    def bone_confidence(self, frame: int) -> np.ndarray:
+        weights = np.abs(self._ends).sum(1)
+        return weights @ self.confidence[frame] / weights.sum(1)

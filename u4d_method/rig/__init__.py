@@ -1,0 +1,1 @@
+"""Calibrated, synchronised recordings: reading them, and projecting into them."""

@@ -1,0 +1,1 @@
+"""From silhouettes and depth maps to meshes that keep their vertices through time."""

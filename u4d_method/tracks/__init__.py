@@ -1,0 +1,1 @@
+"""Motion: sparse points and tracks, dense flow, key frames and deformation."""
