@@ -45,20 +45,20 @@ class PatchSampler:
         steps = torch.arange(PATCH_SIDE, device=device) * stride
         self._offsets = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1)
 
-    def sample(self, count: int, view: int | None = None) -> Patches:
-        """Patches from one view, or from all in proportion to their areas."""
+    def sample(self, count: int, view: int | None = None, *, side: int = PATCH_SIDE) -> Patches:
+        """Patches from one view, or from all in proportion to their areas. A `side` of 1 gives lone pixels."""
         device = self._sizes.device
         if view is None:
             views = torch.multinomial(self._areas.float(), count, replacement=True)
         else:
             views = torch.full((count,), view, device=device)
-        sizes, span = self._sizes[views], (PATCH_SIDE - 1) * self._stride
+        sizes, span = self._sizes[views], (side - 1) * self._stride
         # A patch that hangs over the border moves back by whole strides, so that borders are drawn no less often.
         corners = (torch.rand(count, 2, device=device) * (sizes + span)).long() - span
         last = sizes - 1 - span
         corners = torch.where(corners > last, last - (last - corners) % self._stride, corners)
         corners = torch.where(corners < 0, corners % self._stride, corners)
-        pixels = torch.minimum(corners[:, None, None] + self._offsets, sizes[:, None, None] - 1)
+        pixels = torch.minimum(corners[:, None, None] + self._offsets[:side, :side], sizes[:, None, None] - 1)
         flat = self._starts[views, None, None] + pixels[..., 1] * sizes[:, 0, None, None] + pixels[..., 0]
         return Patches(view=views, pixels=pixels, rgb=self._rgb[flat] / 255, valid=self._valid[flat])
 
@@ -67,5 +67,5 @@ class PatchSampler:
         pixels = patches.pixels.flatten(1, 2).float()
         pixels = pixels + (torch.rand_like(pixels) if jitter else 0.5)
         directions = torch.nn.functional.pad(pixels, (0, 1), value=1.0) @ self._pixel_to_direction[patches.view].mT
-        origins = self._centres[patches.view].repeat_interleave(PATCH_SIDE**2, dim=0)
+        origins = self._centres[patches.view].repeat_interleave(pixels.shape[1], dim=0)
         return origins, torch.nn.functional.normalize(directions.flatten(0, 1), dim=-1)

@@ -109,7 +109,7 @@ def _photo(listing: Path, fields: Fields, file: Path, name: str) -> Photo:
     with open_image(file) as image:
         size = image.size
     try:
-        camera = Camera(_lens(fields, size), _pose(fields["transform_matrix"]))
+        camera = Camera(read_lens(fields, size), read_pose(fields["transform_matrix"]))
     except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
         fault = f"it has no {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{listing}: the camera of {file.name} is unusable: {fault}. Correct that frame.") from error
@@ -121,7 +121,8 @@ def _photo(listing: Path, fields: Fields, file: Path, name: str) -> Photo:
     return Photo(name=name, path=file, camera=camera, mask_path=mask_path)
 
 
-def _pose(rows: Any) -> np.ndarray:
+def read_pose(rows: Any) -> np.ndarray:
+    """A `transform_matrix` in our camera axes. Raises ValueError with the fault."""
     matrix = np.array(rows, dtype=float)
     if matrix.shape not in ((3, 4), (4, 4)) or not np.isfinite(matrix).all():
         raise ValueError("its transform_matrix is not 4×4 finite numbers")
@@ -133,7 +134,8 @@ def _pose(rows: Any) -> np.ndarray:
     return pose @ OPENGL_TO_OPENCV
 
 
-def _lens(fields: Fields, size: tuple[int, int]) -> Lens:
+def read_lens(fields: Fields, size: tuple[int, int]) -> Lens:
+    """A frame's intrinsics for a picture of `size`. Raises ValueError with the fault."""
     width, height = round(float(fields.get("w", size[0]))), round(float(fields.get("h", size[1])))
     # A resized copy keeps its shape, give or take a pixel of rounding on either side.
     if min(width, height) < 1 or abs(size[0] * height - size[1] * width) > max(width + height, sum(size)):

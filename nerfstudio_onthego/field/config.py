@@ -6,19 +6,24 @@ from dataclasses import dataclass
 @dataclass(kw_only=True)
 class FieldConfig:
     levels: int = 8
+    """Levels of the hash grid, with four features each."""
     coarsest: int = 16
-    finest: int = 2048
-    log2_rows: int = 17
-    hidden: int = 64
-    proposal_side: int = 128
-    bins: int = 96
-    samples: int = 16
-    eval_samples: int = 24
-    exploration: float = 0.03
+    """Cells along one side of contracted space at the first level."""
+    finest: int = 0
+    """The same at the last level. 0 suits it to the photos' focal length."""
+    log2_rows: int = 0
+    """The most rows a level has, as a power of two. 0 suits it to the device."""
+    hidden: int = 32
+    """Width of the MLP after the grid."""
+    proposal_side: int = 96
+    """Voxels along one side of the proposal grid."""
+    bins: int = 64
+    """Probes of the proposal grid a ray."""
+    samples: int = 12
+    """Evaluations of the field a ray in training. Rendering takes twice as many."""
     near: float = 0.05
-    first_levels: float = 3
-    detail_until: float = 0.3
+    """The closest that anything comes to a camera, with the subject about one unit away."""
     distortion: float = 0.002
-    damp: float = 1.0
-    specular: float = 0.001
-    decay: float = 0.0
+    """Weight of the loss that draws each ray's colour from one place."""
+    clearance: float = 0.003
+    """Weight of the loss that keeps the space just before the cameras empty."""

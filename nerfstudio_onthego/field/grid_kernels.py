@@ -195,6 +195,7 @@ class GridNetwork(torch.autograd.Function):
     def forward(
         ctx: Any, points: Tensor, table: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, layout: GridLayout
     ) -> Tensor:
+        points = points.nan_to_num().clamp(0, 1)  # The kernels check no bounds.
         encoded, out = torch.empty(len(w1) // FEATURES, len(points), FEATURES), torch.empty(len(points), w2.shape[1])
         _encode(*_arrays(points, table, encoded), layout.scales, layout.sides, layout.starts, get_num_threads())
         _decode(*_arrays(encoded, w1, b1, w2, out), get_num_threads())

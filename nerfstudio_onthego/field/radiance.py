@@ -9,24 +9,29 @@ from nerfstudio_onthego.field.config import FieldConfig
 from nerfstudio_onthego.field.layout import GridLayout
 from nerfstudio_onthego.field.network import HashGridNetwork
 from nerfstudio_onthego.field.proposal import ProposalGrid, Samples, interlevel_loss
+from nerfstudio_onthego.field.schedule import Stage
 from nerfstudio_onthego.field.space import FAR, Rays, contract
 from nerfstudio_onthego.field.volume import MAX_LOG_DENSITY, distortion_loss, median_distance, termination_weights
 
 BACKGROUND = 0.5
 APPEARANCE_SIZE = 4
-_SHADING_FEATURES = 4
+_VALUES = 3 + 4  # A sample's diffuse colour, and features for the shading.
+_INITIAL_LOG_DENSITY = -1.2
+_CLEAR_RANGE = 0.6
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rendering:
     rgb: Tensor
-    """[rays, 3], to be laid over a background by `accumulation`."""
+    """[rays, 3], to be laid over a background."""
+    specular: Tensor
+    """[rays, 3]: the part of `rgb` that depends on the direction."""
     accumulation: Tensor
     """[rays, 1]."""
-    specular: Tensor
     weights: Tensor
     distances: Tensor
-    """[rays, samples] each."""
+    ranges: Tensor
+    """[rays, samples] each. A range is a distance over the camera's distance from the subject."""
     samples: Samples
 
     def over(self, background: Tensor | float) -> Tensor:
@@ -45,8 +50,8 @@ class RadianceField(nn.Module):
             levels=config.levels, coarsest=config.coarsest, finest=config.finest, log2_rows=config.log2_rows
         )
         self.proposal = ProposalGrid(config.proposal_side)
-        self.network = HashGridNetwork(layout, hidden=config.hidden, outputs=1 + 3 + _SHADING_FEATURES)
-        self.shading = nn.Sequential(nn.Linear(3 + _SHADING_FEATURES + 3, 32), nn.ReLU(), nn.Linear(32, 3))
+        self.network = HashGridNetwork(layout, hidden=config.hidden, outputs=1 + _VALUES)
+        self.shading = nn.Sequential(nn.Linear(_VALUES + 3, 32), nn.ReLU(), nn.Linear(32, 3))
         self.appearance = nn.Parameter(torch.zeros(photos, APPEARANCE_SIZE))
 
     def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
@@ -58,53 +63,59 @@ class RadianceField(nn.Module):
             "appearance": [self.appearance],
         }
 
-    def _detail(self, progress: float) -> float:
-        config = self.config
-        return config.first_levels + (config.levels - config.first_levels) * progress / config.detail_until
-
-    def forward(self, rays: Rays, *, progress: float = 1.0, photos: Tensor | None = None) -> Rendering:
+    def forward(self, rays: Rays, stage: Stage, photos: Tensor | None = None) -> Rendering:
         """`photos` [rays] picks appearance codes; without it the scene has the photos' mean appearance."""
-        config = self.config
-        count = config.samples if self.training else config.eval_samples
-        samples = self.proposal(rays, bins=config.bins, count=count, exploration=config.exploration)
+        count = self.config.samples * (1 if self.training else 2)
+        samples = self.proposal(rays, bins=self.config.bins, count=count, exploration=stage.exploration)
         distances = rays.distances(samples.positions)
-        raw = self.network(contract(rays.points(distances)).view(-1, 3), self._detail(progress))
-        raw = raw.view(*distances.shape, -1)
-        if raw.requires_grad:
-            damping = (distances[..., None] / config.damp).square().clamp(max=1)
-            raw.register_hook(lambda grad: grad * damping)
-        density, values = raw.split([1, 3 + _SHADING_FEATURES], dim=-1)
-        density = density[..., 0].clamp(max=MAX_LOG_DENSITY).exp()
+        ranges = distances / rays.origins.norm(dim=-1, keepdim=True).clamp(min=0.3)
+        raw = self._query(rays.points(distances), stage)
+        log_density, values = raw.split([1, _VALUES], dim=-1)
+        density = (log_density[..., 0] + _INITIAL_LOG_DENSITY).clamp(max=MAX_LOG_DENSITY).exp()
+        if stage.thin_range:
+            density = density * (ranges / stage.thin_range).clamp(max=1) ** 3
         weights = termination_weights(density * samples.widths * (rays.stop - rays.start))
         accumulation = weights.sum(-1, keepdim=True)
-        blended = (weights[..., None] * values.contiguous().sigmoid()).sum(1)
-        specular = accumulation.detach() * 0.1 * self.shading(torch.cat([blended, rays.directions], dim=-1))
-        rgb = blended[:, :3] * 1.02 - 0.01 + specular
+
+        # Stretched a little, so that black and white need no infinite input.
+        blended = (weights[..., None] * values.contiguous().sigmoid()).sum(1) * 1.02 - 0.01 * accumulation
+        specular = 0.1 * accumulation.detach() * self.shading(torch.cat([blended, rays.directions], dim=-1))
+        rgb = blended[:, :3] + specular
         if photos is not None:
             code = (self.appearance - self.appearance.mean(0))[photos]
-            rgb = rgb * code[:, :3].exp() + code[:, 3:] * 0.1
+            rgb = rgb * code[:, :3].exp() + 0.1 * code[:, 3:]
         return Rendering(
-            rgb=rgb, accumulation=accumulation, specular=specular, weights=weights, distances=distances, samples=samples
+            rgb=rgb,
+            specular=specular,
+            accumulation=accumulation,
+            weights=weights,
+            distances=distances,
+            ranges=ranges,
+            samples=samples,
         )
 
-    def regularisers(self, rendering: Rendering) -> dict[str, Tensor]:
+    def _query(self, points: Tensor, stage: Stage) -> Tensor:
+        return self.network(contract(points).flatten(0, 1), stage.detail * self.config.levels).unflatten(
+            0, points.shape[:2]
+        )
+
+    def losses(self, rendering: Rendering, stage: Stage, photo: Tensor, trust: Tensor) -> dict[str, Tensor]:
+        """Against colours [rays, 3], each counting by its `trust` [rays]."""
         weights, samples = rendering.weights, rendering.samples
+        background = BACKGROUND + stage.background_noise * (torch.rand_like(photo) - 0.5)
+        distortion = distortion_loss(weights, samples.positions, samples.widths)
+        intrusion = (weights * (1 - rendering.ranges / _CLEAR_RANGE).clamp(min=0)).sum(-1)
         return {
+            "rgb_loss": (trust[:, None] * (rendering.over(background) - photo).square()).mean(),
             "interlevel_loss": interlevel_loss(weights, samples).mean(),
-            "distortion_loss": self.config.distortion
-            * distortion_loss(weights, samples.positions, samples.widths).mean(),
-            "specular_loss": self.config.specular * rendering.specular.square().mean(),
+            "distortion_loss": self.config.distortion * stage.progress * distortion.mean(),
+            "clearance_loss": self.config.clearance * intrusion.mean(),
+            "specular_loss": 0.001 * rendering.specular.square().mean(),
         }
 
-    def losses(self, rendering: Rendering, photo: Tensor, trust: Tensor) -> dict[str, Tensor]:
-        """Against colours [rays, 3], each counting by its `trust` [rays]."""
-        error = (rendering.over(torch.rand_like(photo)) - photo).square().mean(-1)
-        return {"rgb_loss": (trust * error).mean()} | self.regularisers(rendering)
-
-    def normals(self, points: Tensor, *, progress: float = 1.0) -> Tensor:
+    def normals(self, points: Tensor, stage: Stage) -> Tensor:
         """[points, 3] unit vectors down the slope of the log density, by differences over a tetrahedron."""
         corners = points.new_tensor([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
-        reach = 8 / self.config.finest * points.abs().amax(-1).clamp(min=1)
-        probes = contract(points[:, None] + reach[:, None, None] * corners)
-        log_density = self.network(probes.view(-1, 3), self._detail(progress))[:, 0].view(-1, 4)
+        reach = 16 / self.config.finest * points.abs().amax(-1).clamp(min=1)
+        log_density = self._query(points[:, None] + reach[:, None, None] * corners, stage)[..., 0]
         return nn.functional.normalize(-log_density @ corners, dim=-1)

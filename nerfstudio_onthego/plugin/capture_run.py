@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from nerfstudio_onthego.capture.layouts import read_capture
 from nerfstudio_onthego.core.console import say
@@ -26,6 +27,9 @@ class CaptureRunConfig(TrainerConfig):
         """Steps for so many training photos, with so many pixels in all."""
         raise NotImplementedError
 
+    def fit_model(self, device: str, focal_length: float) -> None:
+        """Settle the model's size, for photos of this focal length in training pixels."""
+
     def resolve(self) -> None:
         super().resolve()
         data, device = self.pipeline.datamanager, self.machine.device_type
@@ -42,6 +46,7 @@ class CaptureRunConfig(TrainerConfig):
         data.feature_tokens = data.feature_tokens or tokens_per_photo(photos, device)
         data.train_num_rays_per_batch = data.train_num_rays_per_batch or self.default_rays(device)
         self.max_num_iterations = self.max_num_iterations or self.default_steps(device, photos, pixels)
+        self.fit_model(device, median(photo.camera.lens.fx for photo in capture.train) / factor)
         if capture.missing:
             say(f"{capture.missing} of the listed frames have no file and are left out.")
         say(

@@ -28,7 +28,9 @@ class CaptureDataManagerConfig(VanillaDataManagerConfig):
     dataparser: CaptureParserConfig = field(default_factory=CaptureParserConfig)
     """How photos are read."""
     train_num_rays_per_batch: int = 0
-    """Rays a step, in patches of 8×8. 0 suits them to the device."""
+    """Rays a step. 0 suits them to the device."""
+    patch_share: float = 0.25
+    """The share of them that comes in patches of 8×8, for the uncertainty. Lone rays teach the scene faster."""
     patch_stride: int = 4
     """Pixels between the rays of a patch."""
     feature_model: str = DEFAULT_MODEL
@@ -87,16 +89,20 @@ class CaptureDataManager(VanillaDataManager[PhotoDataset]):
         self.eval_dataloader = RandIndicesEvalDataloader(self.eval_dataset, device=self.device)
 
     def next_train(self, step: int) -> tuple[RayBundle, dict[str, Any]]:
-        patches = self.patches.sample(max(1, self.get_train_rays_per_batch() // PATCH_SIDE**2))
+        """The rays of the patches, then those of the lone pixels."""
+        rays = self.get_train_rays_per_batch()
+        patches = self.patches.sample(max(1, round(rays * self.config.patch_share) // PATCH_SIDE**2))
+        pixels = self.patches.sample(max(1, rays - patches.valid.numel()), side=1)
         # ns-export takes its points from here, and drops those that coincide.
-        origins, directions = self.patches.rays(patches, jitter=self.test_mode != "val")
+        parts = [self.patches.rays(part, jitter=self.test_mode != "val") for part in (patches, pixels)]
+        origins, directions = map(torch.cat, zip(*parts, strict=True))
         bundle = RayBundle(
             origins=origins,
             directions=directions,
             pixel_area=torch.ones_like(origins[:, :1]),
-            camera_indices=patches.view.repeat_interleave(PATCH_SIDE**2)[:, None],
+            camera_indices=torch.cat([patches.view.repeat_interleave(PATCH_SIDE**2), pixels.view])[:, None],
         )
-        return bundle, {"patches": patches}
+        return bundle, {"patches": patches, "pixels": pixels}
 
     def get_datapath(self) -> Path:
         """Where the viewer saves camera paths: never in the input."""

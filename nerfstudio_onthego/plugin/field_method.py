@@ -14,11 +14,18 @@ from nerfstudio_onthego.plugin.pipeline import PipelineConfig
 @dataclass
 class FieldRunConfig(CaptureRunConfig):
     def default_rays(self, device: str) -> int:
-        return 4096 if device == "cpu" else 16384
+        return 2048 if device == "cpu" else 16384
 
     def default_steps(self, device: str, photos: int, pixels: int) -> int:
-        passes, fewest, most = (3, 1000, 4000) if device == "cpu" else (10, 3000, 30000)
+        passes, fewest, most = (2, 2500, 6000) if device == "cpu" else (10, 3000, 30000)
         return min(max(round(passes * pixels / self.default_rays(device)), fewest), most)
+
+    def fit_model(self, device: str, focal_length: float) -> None:
+        assert isinstance(self.pipeline.model, FieldModelConfig)
+        radiance = self.pipeline.model.radiance
+        # Contracted space is four units wide, and at the subject a pixel covers 1 / focal length of a unit.
+        radiance.finest = radiance.finest or min(max(round(4 * focal_length), 128), 8192)
+        radiance.log2_rows = radiance.log2_rows or (17 if device == "cpu" else 20)
 
 
 onthego = MethodSpecification(
@@ -26,11 +33,11 @@ onthego = MethodSpecification(
         method_name="onthego",
         pipeline=PipelineConfig(datamanager=CaptureDataManagerConfig(), model=FieldModelConfig()),
         optimizers={
-            "table": adam_group(1e-2),
-            "networks": adam_group(1e-2),
-            "proposal": adam_group(0.1),
-            "appearance": adam_group(2e-3),
-            "uncertainty": adam_group(1e-3),
+            "table": adam_group(0.05, hold=0.5),
+            "networks": adam_group(0.01, hold=0.5),
+            "proposal": adam_group(0.05, hold=0.5),
+            "appearance": adam_group(0.002, hold=0.5),
+            "uncertainty": adam_group(0.001, hold=0.5),
         },
     ),
     description="NeRF On-the-go: a radiance field of the static scene, from photos with passing distractors.",

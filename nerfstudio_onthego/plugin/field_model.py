@@ -10,8 +10,8 @@ from torch import Tensor
 
 from nerfstudio_onthego.field.config import FieldConfig
 from nerfstudio_onthego.field.radiance import BACKGROUND, RadianceField, Rendering
+from nerfstudio_onthego.field.schedule import Stage
 from nerfstudio_onthego.field.space import FAR, Rays
-from nerfstudio_onthego.plugin.metrics import psnr
 from nerfstudio_onthego.plugin.static_model import StaticModel, StaticModelConfig
 
 
@@ -37,16 +37,16 @@ class FieldModel(StaticModel):
         return super().get_param_groups() | self.field.parameter_groups()
 
     def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:
-        origins = ray_bundle.origins
+        origins, stage = ray_bundle.origins, Stage(self.progress)
         directions = torch.nn.functional.normalize(ray_bundle.directions, dim=-1)
         near = self.config.radiance.near if ray_bundle.nears is None else ray_bundle.nears
         rays = Rays.between(origins, directions, near, FAR if ray_bundle.fars is None else ray_bundle.fars)
         photos = ray_bundle.camera_indices if self.training else (ray_bundle.metadata or {}).get("cam_idx")
-        rendering = self.field(rays, progress=self.progress, photos=None if photos is None else photos[:, 0].long())
+        rendering = self.field(rays, stage, None if photos is None else photos[:, 0].long())
         if self.training:
             return {"rendering": rendering}
         depth = rendering.depth()
-        normals = self.field.normals(origins + directions * depth, progress=self.progress)
+        normals = self.field.normals(origins + directions * depth, stage)
         background = renderers.BACKGROUND_COLOR_OVERRIDE
         return {
             "rgb": rendering.over(BACKGROUND if background is None else background.to(origins)).clamp(0, 1),
@@ -55,18 +55,17 @@ class FieldModel(StaticModel):
             "normals": (normals / 2 + 0.5).clamp(0, 1),
         }
 
-    def get_metrics_dict(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Tensor]:
-        patches = batch["patches"]
-        render = outputs["rendering"].over(BACKGROUND).detach().view_as(patches.rgb)
-        return {"psnr": psnr(render, patches.rgb, patches.valid)}
-
     def get_loss_dict(
         self, outputs: dict[str, Any], batch: dict[str, Any], metrics_dict: Any = None
     ) -> dict[str, Tensor]:
         rendering: Rendering = outputs["rendering"]
-        patches, losses = batch["patches"], {}
-        weights = patches.valid.float()
+        patches, pixels, losses = batch["patches"], batch["pixels"], {}
+        trust = [patches.valid, pixels.valid]
         if self.uncertainty:
-            render = rendering.over(BACKGROUND).view_as(patches.rgb)
-            weights, losses["uncertainty_loss"] = self.uncertainty(render, patches, self.features, self.progress)
-        return losses | self.field.losses(rendering, patches.rgb.view(-1, 3), weights.view(-1))
+            on_patches, on_pixels = rendering.over(BACKGROUND).split([part.numel() for part in trust])
+            judging = self.features, self.progress
+            trust[0], losses["uncertainty_loss"] = self.uncertainty(on_patches.view_as(patches.rgb), patches, *judging)
+            trust[1] = self.uncertainty.pixel_weights(on_pixels.view_as(pixels.rgb), pixels, *judging)
+        photo = torch.cat([patches.rgb.view(-1, 3), pixels.rgb.view(-1, 3)])
+        flat_trust = torch.cat([part.flatten() for part in trust])
+        return losses | self.field.losses(rendering, Stage(self.progress), photo, flat_trust)

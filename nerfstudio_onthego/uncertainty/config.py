@@ -9,5 +9,5 @@ class UncertaintyConfig:
     recipe: Literal["gated", "paper"] = "gated"
     """`paper` weighs pixels by 1/β² as published, which suits very long runs. `gated` leaves pixels of ordinary β
     at full weight, so that detail which is merely hard keeps training."""
-    threshold: float = 1.5
-    """The β from which a pixel counts as a distractor."""
+    min_threshold: float = 1.0
+    """However well the rest fits, a β below this leaves a pixel most of its weight."""

@@ -24,7 +24,9 @@ _REMEDY = "Connect to huggingface.co once, or give --pipeline.datamanager.featur
 class Features:
     """The token grids of all views in one table, in half precision."""
 
-    def __init__(self, grids: Sequence[np.ndarray], sizes: Sequence[tuple[int, int]], device: torch.device | str):
+    def __init__(
+        self, grids: Sequence[np.ndarray], sizes: Sequence[tuple[int, int]], device: torch.device | str
+    ) -> None:
         self.table = torch.from_numpy(np.concatenate([grid.reshape(-1, FEATURE_SIZE) for grid in grids])).to(device)
         self._shapes = torch.tensor([grid.shape[1::-1] for grid in grids], device=device)
         self._starts = self._shapes.prod(1).cumsum(0) - self._shapes.prod(1)

@@ -14,23 +14,36 @@ from nerfstudio_onthego.uncertainty.neighbours import MAX_NEIGHBOURS, neighbour_
 
 MIN_BETA = 0.1
 MAX_DISSIMILARITY = 5.0
+MAX_BETA = 2 * MAX_DISSIMILARITY**0.5
+"""Where β settles on pixels whose dissimilarity is always at its cap."""
 _GATED_GAIN = 300.0
+_TYPICAL_ERROR = 0.1
 
 
 def annealing(progress: float) -> float:
     return progress / (0.25 + 0.75 * progress)
 
 
+def distractor_odds(suspicion: Tensor, render: Tensor, photo: Tensor) -> Tensor:
+    """From β over its threshold and colours [..., 3]. β knows only tokens; a pixel's own error settles close calls."""
+    error = ((render - photo).square() @ render.new_full((3,), 1 / 3)).sqrt()
+    return (suspicion**3).square() * (error / _TYPICAL_ERROR).clamp(0.2, 5)
+
+
 class Uncertainty(nn.Module):
+    threshold: Tensor
+    """The β at which the gated recipe halves a pixel's weight. It is high while most of the scene fits badly."""
+
     def __init__(self, config: UncertaintyConfig) -> None:
         super().__init__()
         self.config = config
         self.hidden = nn.Sequential(nn.Linear(FEATURE_SIZE, 64), nn.ReLU())
         self.head = nn.Sequential(nn.Linear(64, 1), nn.Softplus(), nn.Flatten(-2))
+        self.register_buffer("threshold", torch.tensor(MAX_BETA))
 
     def forward(self, render: Tensor, patches: Patches, features: Features, progress: float) -> tuple[Tensor, Tensor]:
         """For a render of the patches: the scene's weight at each pixel, and the predictor's loss."""
-        paper = self.config.recipe == "paper"
+        paper, render = self.config.recipe == "paper", render.detach()
         tokens, taken = features.nearest(patches.view, patches.pixels)
         hidden = self.hidden(tokens)
         beta = self.head(nn.functional.dropout(hidden, 0.25, self.training))
@@ -40,26 +53,40 @@ class Uncertainty(nn.Module):
         smooth = mean.clamp(min=MIN_BETA)[taken] + 0.001
 
         gain = 100 + 900 * annealing(progress) if paper else _GATED_GAIN
-        evidence = (gain * dissimilarity(render.detach(), patches.rgb, patches.valid)).clamp(max=MAX_DISSIMILARITY)
+        evidence = (gain * dissimilarity(render, patches.rgb, patches.valid)).clamp(max=MAX_DISSIMILARITY)
         loss = 0.25 * evidence / smooth.square() + 0.125 * smooth.log() + 0.1 * variance[taken]
         with torch.no_grad():
-            weights = self._weights(smooth if paper else self.head(hidden)[taken], progress)
+            judged = smooth if paper else self.head(hidden)[taken]
+            if self.training:
+                self._follow(judged, patches.valid)
+            weights = self._weights(judged, render, patches.rgb, progress)
         return weights * patches.valid, (loss * patches.valid).mean()
 
-    def _weights(self, beta: Tensor, progress: float) -> Tensor:
+    def _follow(self, beta: Tensor, valid: Tensor) -> None:
+        # The lower quartile is static even where distractors cover half of the pixels.
+        ordinary = torch.where(valid, beta, torch.nan).nanquantile(0.25)
+        wanted = torch.where(valid.any(), (2 * ordinary).clamp(min=self.config.min_threshold), self.threshold)
+        self.threshold.lerp_(wanted, 0.05)
+
+    def _weights(self, beta: Tensor, render: Tensor, photo: Tensor, progress: float) -> Tensor:
         """1 for a pixel that is certainly static."""
         if self.config.recipe == "paper":
             return (MIN_BETA / (MIN_BETA + (1 + annealing(progress)) * (beta - MIN_BETA).clamp(min=0))).square()
-        return 1 / (1 + (beta / self.config.threshold) ** 6)
+        return 1 / (1 + distractor_odds(beta / self.threshold, render, photo))
+
+    @torch.no_grad()
+    def pixel_weights(self, render: Tensor, pixels: Patches, features: Features, progress: float) -> Tensor:
+        """The scene's weights for pixels that have no patch round them, and so cannot teach the predictor."""
+        tokens, taken = features.nearest(pixels.view, pixels.pixels)
+        return self._weights(self.head(self.hidden(tokens))[taken], render, pixels.rgb, progress) * pixels.valid
 
     @torch.no_grad()
     def beta_map(self, grid: Tensor, height: int, width: int) -> Tensor:
         """β [height, width] from a view's token grid [rows, columns, 384]."""
-        return nn.functional.interpolate(self.head(self.hidden(grid))[None, None], (height, width), mode="bilinear")[
-            0, 0
-        ]
+        coarse = self.head(self.hidden(grid))[None, None]
+        return nn.functional.interpolate(coarse, (height, width), mode="bilinear")[0, 0]
 
     @torch.no_grad()
     def weight_map(self, grid: Tensor, render: Tensor, photo: Tensor, progress: float) -> Tensor:
         """The scene's weights [height, width] over a whole view, for models that train on whole views."""
-        return self._weights(self.beta_map(grid, *photo.shape[:2]), progress)
+        return self._weights(self.beta_map(grid, *photo.shape[:2]), render, photo, progress)
