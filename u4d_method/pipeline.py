@@ -12,14 +12,14 @@ from u4d_method.joint.stage import optimise
 from u4d_method.priors.stage import Sources, find_priors
 from u4d_method.rig.footage import decode_rig
 from u4d_method.rig.reader import read_rig
-from u4d_method.settings import Settings
+from u4d_method.settings import MethodConfig
 from u4d_method.surface.stage import build_meshes
 
 REVISION = 1
 """Part of the later stages' keys: raise it when they come to give other results."""
 
 
-def reconstruct(data: Path, folder: Path, cache: Path, settings: Settings) -> Reconstruction:
+def reconstruct(data: Path, folder: Path, cache: Path, settings: MethodConfig) -> Reconstruction:
     """Reconstruct the rig at `data` into the new `folder`."""
     rig = read_rig(data)
     say(f"{len(rig.feeds)} cameras, {rig.frames} frames at {rig.frame_rate:g} a second.")

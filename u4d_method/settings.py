@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass
-class Settings:
+class MethodConfig:
     """How U4D reconstructs a recording."""
 
     resolution: int = 960

@@ -1,5 +1,6 @@
 """Independent jobs on all cores. Jobs are plain functions that hand over their results in files or small records."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
@@ -16,8 +17,10 @@ def run_jobs(jobs: Sequence[Callable[[], Result]], description: str, *, workers:
     """Run under a progress bar, in `workers` processes (0 for one a core)."""
     count = workers or cpu_count()
     prepared = jobs if count == 1 else [partial(_on_one_thread, job) for job in jobs]
-    results = Parallel(n_jobs=count, return_as="generator", batch_size=1)(delayed(job)() for job in prepared)
-    return list(track(results, description, total=len(jobs)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "A worker stopped")  # joblib renews workers that grew, and loses nothing.
+        results = Parallel(n_jobs=count, return_as="generator", batch_size=1)(delayed(job)() for job in prepared)
+        return list(track(results, description, total=len(jobs)))
 
 
 def _on_one_thread(job: Callable[[], Result]) -> Result:

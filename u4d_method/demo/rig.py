@@ -50,8 +50,8 @@ def write_calibration(folder: Path, cameras: dict[str, Camera]) -> None:
 
 def write_video(path: Path, images: list[np.ndarray], frame_rate: int = FRAME_RATE) -> None:
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("h264", rate=frame_rate, options={"crf": "14", "threads": "1"})
-        stream.height, stream.width = images[0].shape[:2]
+        height, width = images[0].shape[:2]
+        stream = container.add_stream("h264", frame_rate, {"crf": "14", "threads": "1"}, width=width, height=height)
         for image in images:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
         container.mux(stream.encode())

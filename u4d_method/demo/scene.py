@@ -33,7 +33,7 @@ def ring_of_cameras(count: int, width: int, height: int) -> list[Camera]:
     focal, barrel = 1.35 * height, (-0.08, 0.01, 0, 0, 0)
     lens = Lens(width=width, height=height, fx=focal, fy=focal, cx=width / 2, cy=height / 2, distortion=barrel)
     cameras = []
-    for index, angle in enumerate(np.linspace(0, 2 * np.pi, count, endpoint=False) + 0.9):
+    for index, angle in enumerate(np.linspace(0, 2 * np.pi, count, endpoint=False) - 0.9):
         centre = np.array([3.6 * np.cos(angle), 3.6 * np.sin(angle), 1.2 + 0.9 * (index % 2)])
         forward = (0, 0, 0.95) - centre
         right = np.cross(forward, (0, 0, 1))
@@ -46,7 +46,9 @@ def ring_of_cameras(count: int, width: int, height: int) -> list[Camera]:
 class Scene:
     def __init__(self, frames: int) -> None:
         seconds = np.arange(frames + 1) / FRAME_RATE  # One more, for the last frame's flow.
-        thrown = np.column_stack([0.9 - 2 * seconds, 0 * seconds - 0.85, 0.9 + np.sin(5 * seconds) ** 2 / 2])
+        thrown = np.column_stack(
+            [0.9 * np.cos(4 * seconds + 0.9), np.full_like(seconds, -1.0), 0.9 + np.sin(5 * seconds) ** 2 / 2]
+        )
         casts = [
             (body.PERSON, np.array([_walker(time, side) for time in seconds]), body.ADULT_LENGTH) for side in (1, -1)
         ] + [("ball", thrown[:, None], 0.26)]

@@ -32,13 +32,11 @@ def store(folder: Path, rig: Rig, priors: Priors, answers: Answers, meshes: Mesh
         "key_frames": sorted({frame for instance in instances for frame in instance["key_frames"]}),
         "instances": instances,
     }
-    cameras = [
-        [
-            (asdict(feed.cameras[frame].lens), footage.cameras[view][frame].to_world.tolist())
-            for frame in range(1 if footage.is_fixed(view) else rig.frames)
-        ]
-        for view, feed in enumerate(rig.feeds)
-    ]
+    cameras = []
+    for view, feed in enumerate(rig.feeds):
+        size, used = (feed.cameras[0].lens.width, feed.cameras[0].lens.height), footage.cameras[view]
+        used = used[:1] if footage.is_fixed(view) else used
+        cameras.append([(asdict(camera.lens.resized(*size)), camera.to_world.tolist()) for camera in used])
     with atomic_path(folder) as scratch:
         scratch.mkdir()
         result = Reconstruction(scratch)

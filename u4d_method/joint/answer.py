@@ -26,7 +26,8 @@ class Answer:
         """Only the instances' pixels, in millimetres and 64ths of a pixel."""
         on = self.labels > 0
         depth, flow = (np.rint(values).astype(np.int32) for values in (1000 * self.depth[on], 64 * self.flow[on].T))
-        np.savez_compressed(path, labels=self.labels, depth=depth, flow=flow)
+        # Neighbours' differences are small numbers, which compress faster and better.
+        np.savez_compressed(path, labels=self.labels, steps=np.diff([depth, *flow], prepend=np.int32(0)))
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -34,5 +35,6 @@ class Answer:
             labels = arrays["labels"]
             answer = cls.empty(labels.shape)
             answer.labels[:] = labels
-            answer.depth[labels > 0], answer.flow[labels > 0] = arrays["depth"] / 1000, arrays["flow"].T / 64
+            values = arrays["steps"].cumsum(1)
+        answer.depth[labels > 0], answer.flow[labels > 0] = values[0] / 1000, values[1:].T / 64
         return answer

@@ -9,7 +9,7 @@ from u4d_method.joint import terms
 from u4d_method.joint.expansion import State
 from u4d_method.joint.terms import regulariser_term, smoothness_term
 from u4d_method.rig.projection import sample
-from u4d_method.settings import Settings
+from u4d_method.settings import MethodConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class Weights:
     pose_position: float = 0.1
     pose_rigidity: float = 0.15
 
-    def under(self, settings: Settings) -> "Weights":
+    def under(self, settings: MethodConfig) -> "Weights":
         """With the terms that the user switched off at zero."""
         groups = (
             (settings.use_pose, ("pose_label", "pose_motion", "pose_position", "pose_rigidity")),
@@ -94,13 +94,20 @@ class JointEnergy:
     """[edges, 3]: of contrast, smoothness and the motion regulariser."""
 
     def unary(self, state: State) -> np.ndarray:
-        sites = np.arange(len(state.label))
-        cost = self.by_label[state.label, sites] + self.by_depth[state.label, sites, state.depth]
+        cost = self._without_motion(state)
         return cost if self.motion is None else cost + self.motion.cost(state.label, state.flow, self.weights)
 
+    def surcharge(self, kept: State, kept_unary: np.ndarray, offered: State) -> np.ndarray:
+        if offered.label is kept.label and offered.flow is kept.flow:  # Spares moves of depth the costliest terms.
+            return self._without_motion(offered) - self._without_motion(kept)
+        return self.unary(offered) - kept_unary
+
+    def _without_motion(self, state: State) -> np.ndarray:
+        index = state.label * len(state.label) + np.arange(len(state.label))
+        return self.by_label.take(index) + self.by_depth.take(index * self.by_depth.shape[2] + state.depth)
+
     def pairwise(self, kept: State, offered: State) -> np.ndarray:
-        label, depth, flow = (np.stack(pair, axis=1) for pair in zip(kept, offered, strict=True))
-        return _pairwise(label.astype(np.int32), depth.astype(np.int32), flow, self.edges, self.edge_weights)
+        return _pairwise(kept, offered, self.edges, self.edge_weights)
 
 
 def edge_weights(
@@ -116,18 +123,21 @@ def edge_weights(
 
 
 @njit(cache=True)
-def _pairwise(
-    label: np.ndarray, depth: np.ndarray, flow: np.ndarray, edges: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
+def _pairwise(kept: State, offered: State, edges: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def options(site: int) -> tuple[tuple[int, int, float, float], tuple[int, int, float, float]]:
+        return (
+            (kept.label[site], kept.depth[site], kept.flow[site, 0], kept.flow[site, 1]),
+            (offered.label[site], offered.depth[site], offered.flow[site, 0], offered.flow[site, 1]),
+        )
+
+    def cost(p: tuple[int, int, float, float], q: tuple[int, int, float, float], e: int) -> float:
+        if p[0] != q[0]:
+            return weights[e, 0]
+        return weights[e, 1] * smoothness_term(p[1], q[1]) + weights[e, 2] * regulariser_term(p[2] - q[2], p[3] - q[3])
+
     costs = np.empty((len(edges), 2, 2), np.float32)
     for e in range(len(edges)):
-        p, q = edges[e, 0], edges[e, 1]
-        for i in range(2):
-            for j in range(2):
-                if label[p, i] != label[q, j]:
-                    costs[e, i, j] = weights[e, 0]
-                else:
-                    du, dv = flow[p, i, 0] - flow[q, j, 0], flow[p, i, 1] - flow[q, j, 1]
-                    smoothness = smoothness_term(depth[p, i], depth[q, j])
-                    costs[e, i, j] = weights[e, 1] * smoothness + weights[e, 2] * regulariser_term(du, dv)
+        (p_kept, p_offered), (q_kept, q_offered) = options(edges[e, 0]), options(edges[e, 1])
+        costs[e, 0, 0], costs[e, 0, 1] = cost(p_kept, q_kept, e), cost(p_kept, q_offered, e)
+        costs[e, 1, 0], costs[e, 1, 1] = cost(p_offered, q_kept, e), cost(p_offered, q_offered, e)
     return costs

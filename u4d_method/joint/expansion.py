@@ -34,6 +34,9 @@ class Energy(Protocol):
     def unary(self, state: State) -> np.ndarray:
         """[sites]; infinite where the state is not allowed."""
 
+    def surcharge(self, kept: State, kept_unary: np.ndarray, offered: State) -> np.ndarray:
+        """[sites]: the offer's unary cost minus `kept_unary`."""
+
     def pairwise(self, kept: State, offered: State) -> np.ndarray:
         """[edges, 2, 2]: the cost if the first and the second site keep (0) or take (1)."""
 
@@ -53,9 +56,9 @@ def descend(energy: Energy, state: State, moves: Iterable[Move], *, sweeps: int,
         useful = []
         for move in moves:
             offered = move(state)
-            offered_unary = energy.unary(offered)
-            takes, gain = best_move(offered_unary - unary, energy.edges, energy.pairwise(state, offered))
-            state, unary = state.taking(offered, takes), np.where(takes, offered_unary, unary)
+            surcharge = energy.surcharge(state, unary, offered)
+            takes, gain = best_move(surcharge, energy.edges, energy.pairwise(state, offered))
+            state, unary = state.taking(offered, takes), np.where(takes, unary + surcharge, unary)
             if gain > enough * len(unary):
                 useful.append(move)
             yield state

@@ -18,7 +18,7 @@ from u4d_method.rig.pictures import corner, extend, window
 from u4d_method.rig.projection import centres, nearest, sample
 
 _SWEEPS = 2
-_ENOUGH = 2e-3
+_ENOUGH = 1e-2
 """The gain a site below which a move is not repeated."""
 _NUDGES = np.array([(0.3, 0), (-0.3, 0), (0, 0.3), (0, -0.3)], np.float32)
 _BAND = 3
@@ -118,7 +118,7 @@ def _refine_outlines(
     fine = JointEnergy(
         weights=energy.weights,
         by_label=np.where(frozen, np.inf, by_label + inherited[:, parent]),
-        by_depth=energy.by_depth[:, parent],
+        by_depth=energy.by_depth.take(parent, axis=1),
         motion=None,
         edges=edges,
         edge_weights=edge_weights(edges, lengths, colours, terms.decisiveness(by_label), energy.weights),

@@ -13,7 +13,7 @@ from u4d_method.rig.pictures import window
 from u4d_method.rig.projection import in_image, nearest, project, sample
 
 _PARTNERS = 3
-_WIDEST = np.cos(np.radians(100))
+_WIDEST = np.cos(np.radians(85))
 _WINDOW = 7
 _NOISE_VARIANCE = 1.0
 

@@ -40,7 +40,7 @@ def semantic_term(probability: np.ndarray, floor: float = 0.02) -> np.ndarray:
 def brightness_change(now: np.ndarray, later: np.ndarray, scale: float = 10.0) -> np.ndarray:
     """In 0..1 for colours [sites, 3]; 0 where either is NaN."""
     change = np.abs(later - now) @ np.full(3, 1 / 3, np.float32)
-    return np.nan_to_num(change / (change + scale))
+    return np.fmax(change / (change + scale), 0)
 
 
 def flow_term(own: np.ndarray, other: np.ndarray, flow: np.ndarray, tracked: np.ndarray, window: float) -> np.ndarray:
@@ -84,7 +84,7 @@ def smoothness_term(first: int, second: int) -> float:
     """Truncated linear, between the depths of neighbours with one label. It is a metric."""
     if first == UNKNOWN or second == UNKNOWN:
         return 0.0 if first == second else 1.0
-    return min(abs(OFFSETS[first] - OFFSETS[second]) / 0.04, 1.0)
+    return min(25 * abs(OFFSETS[first] - OFFSETS[second]), 1.0)
 
 
 @njit(cache=True)
@@ -94,4 +94,4 @@ def regulariser_term(du: float, dv: float) -> float:
 
 
 def _length(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("...i,...i", vectors, vectors))
+    return np.sqrt(vectors[..., 0] ** 2 + vectors[..., 1] ** 2)

@@ -15,7 +15,7 @@ from tyro.conf import Suppress
 
 from nerfstudio_onthego.core.errors import InputError, exit_on_input_error
 from u4d_method.plugin.dataparser import RigParser, RigParserConfig, ShotDataset
-from u4d_method.settings import Settings
+from u4d_method.settings import MethodConfig
 
 
 @dataclass
@@ -23,7 +23,7 @@ class RigDataManagerConfig(VanillaDataManagerConfig):
     """A rig's recording, and how it is reconstructed."""
 
     _target: type = field(default_factory=lambda: RigDataManager)
-    settings: Settings = field(default_factory=Settings)
+    settings: MethodConfig = field(default_factory=MethodConfig)
     cache_dir: Suppress[Path] = Path("outputs/cache")
     dataparser: Suppress[RigParserConfig] = field(default_factory=RigParserConfig)
 

@@ -52,10 +52,7 @@ def _person_bones() -> tuple[np.ndarray, np.ndarray, list[tuple[int, int]]]:
 
 
 _BONE_ENDS, _BONE_RADII, _BONE_LINKS = _person_bones()
-BROAD_BONES = [1, 2, 9, 6, 13]
-"""Head, flanks and thighs: their middles lie on the person even when the joints are some centimetres off."""
-SLENDER_BONES = [3, 4, 7, 10, 11, 14]
-"""Arms and shins."""
+_HEAD, _FLANKS_AND_THIGHS, _ARMS_AND_SHINS = 1, [2, 9, 6, 13], [3, 4, 7, 10, 11, 14]
 
 
 def body_length(joints: np.ndarray) -> np.ndarray:
@@ -92,6 +89,11 @@ class Actor:
     def radii(self) -> np.ndarray:
         return _BONE_RADII * self.size / ADULT_LENGTH if self.is_person else np.array([self.size / 2])
 
+    @cached_property
+    def cores(self) -> np.ndarray:
+        """Radii within which the actor is certain to be solid. Skulls vary least, and hats mislead masks most."""
+        return self.radii * np.where(np.arange(len(self.radii)) == _HEAD, 0.7, 0.45)
+
     @property
     def links(self) -> list[tuple[int, int]]:
         """Pairs of bones that hold together at the second one's first end."""
@@ -100,6 +102,17 @@ class Actor:
     def bones(self, frame: int) -> np.ndarray:
         """[bones, 2, 3]"""
         return self._ends @ self.joints[frame]
+
+    def landmarks(self, frame: int, *, thorough: bool) -> np.ndarray:
+        """Points [n, 3] that lie in the actor even when the joints are some centimetres off.
+
+        `thorough` adds less certain ones, on the slender limbs and in the crown of the head.
+        """
+        bones = self.bones(frame)
+        if not self.is_person:
+            return bones[:, 0]
+        safe, crown = bones[[_HEAD, *_FLANKS_AND_THIGHS]].mean(1), (-1.5, 2.5) @ bones[_HEAD]
+        return np.vstack([safe, crown, bones[_ARMS_AND_SHINS].mean(1)]) if thorough else safe
 
     def bone_confidence(self, frame: int) -> np.ndarray:
         weights = np.abs(self._ends).sum(1)

@@ -14,7 +14,7 @@ from nerfstudio_onthego.core.cache import cached
 from nerfstudio_onthego.core.console import track
 from nerfstudio_onthego.core.images import open_image, write_png
 from u4d_method.priors.actors import WORN, outline_box
-from u4d_method.priors.body import BROAD_BONES, PERSON, SLENDER_BONES, Actor
+from u4d_method.priors.body import PERSON, Actor
 from u4d_method.priors.capsules import BoneMap, draw_bones, foremost
 from u4d_method.priors.detections import AnchorBoxes, Boxes, box_area, box_iou, box_overlap
 from u4d_method.priors.supplied import FilesByFrame, read_mask
@@ -95,14 +95,14 @@ def segment(
     detected = {row: column for row, column in pairs if overlap[row, column] > 0.5}
     prompts = np.array([boxes.corners[detected[row]] if row in detected else box for row, box in enumerate(expected)])
 
-    def visible(index: int, bones: list[int]) -> np.ndarray:
-        pixels, _ = project(camera, seen[index].bones(frame)[bones if seen[index].is_person else [0]].mean(1))
+    def visible(index: int, thorough: bool) -> np.ndarray:
+        pixels, _ = project(camera, seen[index].landmarks(frame, thorough=thorough))
         hidden = [nearest((m.gap < 0.04) & (m.depth < maps[index].depth), pixels) for m in maps]
         return pixels[in_image(camera.lens, pixels) & ~np.any(hidden, axis=0)]
 
     clicks = []
     for index, box in enumerate(prompts):
-        spots = [visible(i, BROAD_BONES + SLENDER_BONES * (i == index)) for i in range(len(seen))]
+        spots = [visible(i, thorough=i == index) for i in range(len(seen))]
         points = np.concatenate([np.column_stack([xy, np.full(len(xy), i == index)]) for i, xy in enumerate(spots)])
         inside = ((points[:, :2] > box[:2]) & (points[:, :2] < box[2:])).all(1)
         clicks.append(points[inside] if seen[index].is_person else points[:0])

@@ -9,12 +9,13 @@ from nerfstudio_onthego.core.console import say
 from nerfstudio_onthego.core.errors import InputError
 from u4d_method.priors import detections
 from u4d_method.priors.actors import estimate_unit, find_people, identify, track_objects, track_people
+from u4d_method.priors.alignment import NOTICEABLE, realign
 from u4d_method.priors.body import Actor
 from u4d_method.priors.masks import STRANGER, AnchorMasks, adopt_anchors, segment_anchors
 from u4d_method.priors.supplied import FilesByFrame, find_keypoints, find_masks
 from u4d_method.rig.footage import Footage
 from u4d_method.rig.records import MIN_CAMERAS, Rig
-from u4d_method.settings import Settings
+from u4d_method.settings import MethodConfig
 
 if TYPE_CHECKING:
     from u4d_method.priors.networks import Detector, PoseEstimator, Segmenter
@@ -31,7 +32,7 @@ class Sources:
     masks: "FilesByFrame | tuple[Detector, Segmenter]"
 
     @classmethod
-    def of(cls, rig: Rig, settings: Settings) -> Self:
+    def of(cls, rig: Rig, settings: MethodConfig) -> Self:
         from u4d_method.priors.networks import Detector, PoseEstimator, Segmenter
 
         keypoints, masks = find_keypoints(rig), find_masks(rig)
@@ -58,7 +59,7 @@ class Priors:
         return self.masks.folder.name
 
 
-def find_priors(rig: Rig, footage: Footage, sources: Sources, settings: Settings, cache: Path) -> Priors:
+def find_priors(rig: Rig, footage: Footage, sources: Sources, settings: MethodConfig, cache: Path) -> Priors:
     def find_boxes() -> detections.AnchorBoxes:
         if isinstance(sources.masks, tuple):
             return detections.detect_boxes(footage, sources.masks[0], cache)
@@ -97,4 +98,8 @@ def find_priors(rig: Rig, footage: Footage, sources: Sources, settings: Settings
         masks = segment_anchors(footage, actors, boxes, segmenter, folder(detector.identity, segmenter.identity))
     else:
         masks = adopt_anchors(footage, actors, sources.masks, folder(sources.masks))
+    footage, errors = realign(footage, actors, keypoints, masks)
+    for feed, error in zip(rig.feeds, errors, strict=True):
+        if error > NOTICEABLE:
+            say(f"{feed.name} misses the people by {100 * error:.1f} cm and is re-aimed. Consider calibrating again.")
     return Priors(footage=footage, metres_per_unit=unit, actors=actors, masks=masks)

@@ -6,7 +6,7 @@ from u4d_method.surface.fusion import Cloud
 from u4d_method.surface.mesh import Mesh
 from u4d_method.surface.volume import without_crumbs
 
-_MARGIN = 1.15
+_MARGIN = 1.3
 """Open3D leaves the surface open where it comes near its cube."""
 
 

@@ -20,7 +20,6 @@ from u4d_method.rig.projection import in_image, project
 from u4d_method.rig.records import MIN_CAMERAS
 from u4d_method.surface.fusion import Cloud
 from u4d_method.surface.mesh import Mesh
-from u4d_method.surface.poisson import reconstruct
 from u4d_method.surface.template import Template
 from u4d_method.tracks.keyframes import choose_key_frames
 from u4d_method.workers import run_jobs
@@ -61,13 +60,9 @@ def stays(footage: Footage, actor: Actor) -> list[range]:
 
 
 def carry(actor: Actor, frames: range, keys: list[int], cloud: Callable[[int], Cloud]) -> Iterator[tuple[int, Mesh]]:
-    """Start at the key frame with the most surface, where the fewest limbs are merged, and go both ways."""
-
-    def fresh(frame: int) -> Mesh:
-        return reconstruct(cloud(frame), depth=7 if actor.is_person else 5)
-
-    seed = max(keys, key=lambda frame: len(cloud(frame).points))
-    first = Template.of(fresh(seed), actor, seed)
+    """Start at the most slender key frame, where the fewest limbs are merged or bloated, and go both ways."""
+    seed = max(keys, key=lambda frame: _slenderness(cloud(frame)))
+    first = Template.of(cloud(seed), actor, seed)
     yield seed, first.mesh
     for step, stop in ((1, frames.stop), (-1, frames.start - 1)):
         template, source = first, cloud(seed)
@@ -80,7 +75,7 @@ def carry(actor: Actor, frames: range, keys: list[int], cloud: Callable[[int], C
                 template = template.carried(arrived, -target.motion, target, actor.bones(frame))
             source, mesh = target, template.mesh
             if frame in keys and misfit(mesh.vertices, target.points) > _MISFIT:
-                template = Template.of(fresh(frame), actor, frame)
+                template = Template.of(target, actor, frame)
                 mesh = template.mesh if step > 0 else mesh  # Faces may only change on entering a key frame.
             yield frame, mesh
 
@@ -95,6 +90,11 @@ def paint(mesh: Mesh, cloud: Cloud) -> np.ndarray:
     if not seen.any():
         return np.full(mesh.vertices.shape, 128, np.uint8)
     return cloud.colours[seen][KDTree(cloud.points[seen]).query(mesh.vertices)[1]].round().astype(np.uint8)
+
+
+def _slenderness(cloud: Cloud) -> float:
+    """Area over volume to the power of 2/3, up to a factor: the points are evenly spread."""
+    return len(cloud.points) / abs(((cloud.points - cloud.points.mean(0)) * cloud.normals).sum()) ** (2 / 3)
 
 
 def _build(priors: Priors, actor: Actor, answers: Answers, folder: Path) -> None:

@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from u4d_method.priors.body import Actor
 from u4d_method.surface.fusion import Cloud
 from u4d_method.surface.mesh import Mesh
+from u4d_method.surface.poisson import reconstruct
 from u4d_method.tracks.deformation import Binding, Deformation, Goal
 
 _NODES = 260
@@ -18,7 +19,6 @@ _NODES_A_VERTEX = 4
 _SAMPLES = 2500
 _STIFFNESS = 0.5
 _FLOW_WEIGHT = 0.5
-_BONE_WEIGHT = 0.05
 _NORMAL_LENGTH = 0.035
 """Metres that a unit of difference between normals counts for when matching, so that facing sides are not confused."""
 
@@ -40,7 +40,8 @@ class Template:
     """As it is now: posed, and laid onto the frame's surface."""
 
     @classmethod
-    def of(cls, mesh: Mesh, actor: Actor, frame: int) -> Self:
+    def of(cls, cloud: Cloud, actor: Actor, frame: int) -> Self:
+        mesh = reconstruct(cloud, depth=7 if actor.is_person else 5)
         nodes, binding = _bind(mesh, _NODES if actor.is_person else _NODES // 8)
         pairs = np.unique(np.sort(np.concatenate([binding.parts[:, [0, k]] for k in (1, 2)]), axis=1), axis=0)
         pairs = pairs[pairs[:, 0] != pairs[:, 1]]
@@ -50,16 +51,17 @@ class Template:
         along = ((offsets * axes).sum(-1) / ((axes**2).sum(-1) + 1e-12)).clip(0, 1)
         standoff = np.linalg.norm(offsets - along[..., None] * axes, axis=-1)
         nearest = np.arange(len(nodes)), (standoff - actor.radii).argmin(1)
+        averaging = mesh.averaging()
         return cls(
             rest=mesh,
-            averaging=mesh.averaging(),
+            averaging=averaging,
             binding=binding,
             links=links,
             bone=nearest[1],
             along=along[nearest],
             standoff=standoff[nearest],
             pose=Deformation.identity(nodes),
-            mesh=mesh,
+            mesh=_laid_onto(mesh, averaging, cloud),
         )
 
     def carried(self, source: Cloud, motion: np.ndarray, target: Cloud, bones: np.ndarray) -> Self:
@@ -84,7 +86,11 @@ class Template:
                 self._tethers(pose, bones),
             ]
             pose = pose.step([*goals, pose.soften(flow, 0.01), self.links])
-        return replace(self, pose=pose, mesh=self._laid_onto(pose.move(self.binding), target))
+        return replace(
+            self,
+            pose=pose,
+            mesh=_laid_onto(replace(self.rest, vertices=pose.move(self.binding)), self.averaging, target),
+        )
 
     def _tethers(self, pose: Deformation, bones: np.ndarray) -> Goal:
         """Pull back the nodes that have strayed from their bone, so that a limb that was lost is found again."""
@@ -95,20 +101,18 @@ class Template:
         target = pose.places + (root - pose.places) * (excess / reach)[:, None]
         return Goal.at(Binding.rigid(pose.centres, np.arange(len(root))), target, (excess > 0) * 1.0)
 
-    def _laid_onto(self, vertices: np.ndarray, cloud: Cloud) -> Mesh:
-        """Detail finer than the graph. It is not kept for the next frame, so its errors do not add up."""
-        tree = KDTree(np.hstack([cloud.points, _NORMAL_LENGTH * cloud.normals]))
-        for _ in range(2):
-            distance, match = tree.query(
-                np.hstack([vertices, _NORMAL_LENGTH * Mesh(vertices, self.rest.faces).normals()])
-            )
-            normals = cloud.normals[match]
-            shift = normals * ((cloud.points[match] - vertices) * normals).sum(-1, keepdims=True)
-            weighted = np.column_stack([shift, np.ones(len(shift))]) * _trust(distance, 0.04)[:, None] ** 2
-            for _ in range(3):
-                weighted = self.averaging @ weighted
-            vertices = vertices + weighted[:, :3] / (weighted[:, 3:] + 0.05)
-        return Mesh(vertices, self.rest.faces)
+
+def _laid_onto(mesh: Mesh, averaging: sparse.csr_array, cloud: Cloud) -> Mesh:
+    """Detail finer than the graph. It is not kept for the next frame, so its errors do not add up."""
+    for _ in range(2):
+        distance, match = _match(cloud.points, cloud.normals, mesh.vertices, mesh.normals())
+        normals = cloud.normals[match]
+        shift = normals * ((cloud.points[match] - mesh.vertices) * normals).sum(-1, keepdims=True)
+        weighted = np.column_stack([shift, np.ones(len(shift))]) * _trust(distance, 0.04)[:, None] ** 2
+        for _ in range(3):
+            weighted = averaging @ weighted
+        mesh = Mesh(mesh.vertices + weighted[:, :3] / (weighted[:, 3:] + 0.05), mesh.faces)
+    return mesh
 
 
 def _bind(mesh: Mesh, count: int) -> tuple[np.ndarray, Binding]:

@@ -18,8 +18,10 @@ FAR = 0.04
 """Metres at which signed distances are cut off."""
 _ROUNDING = 0.004
 """A body's cross-section is round where silhouettes leave corners, so they combine by a soft maximum this wide."""
-_CORE = 0.45
-"""The share of a capsule's radius that no mask can carve away."""
+_MANY = 10
+"""Cameras from which one can be spared."""
+_PARDON = 0.02
+"""Metres inside a capsule from which no single view can carve."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,24 +75,29 @@ def carve(actor: Actor, frame: int, silhouettes: list[Silhouette], slack: float 
     origin, cells = _cells_near(bones, actor.radii + reach, spacing)
     points = (origin + cells * spacing).astype(np.float32)
     standoff, _ = capsule_distance(points, bones, actor.radii)
-    core, _ = capsule_distance(points, bones, np.maximum(_CORE * actor.radii, spacing))
+    core, _ = capsule_distance(points, bones, np.maximum(actor.cores, spacing))
 
-    # With many cameras one is usually wrong somewhere, so there the worst view is overruled.
-    forgiving = len(silhouettes) >= 10
-    weights, worst, witnesses = (np.zeros(len(points), np.float32) for _ in range(3))
+    # One view may be wrong anywhere. So the worst has no say where there are many, nor well inside the capsules.
+    veto = np.zeros_like(standoff) if len(silhouettes) >= _MANY else np.minimum(standoff + _PARDON, FAR)
+    veto = np.exp(veto.clip(min=-FAR) / _ROUNDING)
+    weights, worst = np.zeros((2, len(points)), np.float32)
+    witnessed = np.zeros((len(silhouettes), len(points)), bool)
     alive = np.flatnonzero(standoff < reach)
-    for silhouette in silhouettes:
-        distance, seen = _distance_in_view(silhouette, points[alive])
+    for view, silhouette in enumerate(silhouettes):
+        distance, witnessed[view, alive] = _distance_in_view(silhouette, points[alive])
         weight = np.exp((distance - slack).clip(-FAR, FAR) / _ROUNDING)
-        if forgiving:
-            weight, worst[alive] = np.minimum(weight, worst[alive]), np.maximum(weight, worst[alive])
+        weight, worst[alive] = np.minimum(weight, worst[alive]), np.maximum(weight, worst[alive])
         weights[alive] += weight
-        witnesses[alive] += seen
-        alive = alive[(weights[alive] < 0.99 * np.exp(FAR / _ROUNDING)) | (core[alive] < spacing)]
-    weights = weights[alive] + np.minimum(worst[alive], 1 if forgiving else 0)
+        total = weights[alive] + np.minimum(worst[alive], veto[alive])
+        alive = alive[(total < 0.99 * np.exp(FAR / _ROUNDING)) | (core[alive] < spacing)]
+    weights = weights[alive] + np.minimum(worst[alive], veto[alive])
 
-    # The fewer views vouch for a place, the closer it must keep to the capsules.
-    leeway = np.interp(witnesses[alive], [0, 1, 2, 3, 4], [0.0, 0.01, 0.03, 0.4 * reach, 0.8 * reach])
+    # Views confine a place only across their rays. The less they do so along any one ray, the closer it must keep
+    # to the capsules. A whole ring of n cameras scores n/2, and two opposite ones nothing.
+    rays = np.array([silhouette.camera.centre for silhouette in silhouettes]) - bones.mean((0, 1))
+    rays = (rays / np.linalg.norm(rays, axis=-1, keepdims=True)).astype(np.float32)
+    confinement = ((1 - (rays @ rays.T) ** 2) @ witnessed[:, alive]).min(0)
+    leeway = np.interp(confinement, [0, 0.75, 1.5, 2.5], [0.005, 0.025, 0.25 * reach, 0.8 * reach])
     distance = np.maximum(_ROUNDING * np.log(weights + 1e-9), standoff[alive] - leeway)
     return Volume(origin, spacing, cells[alive], distance.astype(np.float32), core[alive])
 

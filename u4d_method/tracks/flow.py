@@ -33,6 +33,7 @@ def dense_flow(first: np.ndarray, second: np.ndarray, box: Window, guess: np.nda
     solver.setFinestScale(0)
     solver.setGradientDescentIterations(12)
     solver.setPatchStride(4)
+    solver.setVariationalRefinementIterations(3)
     padding = [(0, max(_SMALLEST - side, 0)) for side in start.shape]
     flow = solver.calc(np.pad(start, padding, "edge"), np.pad(end, padding, "edge"), None)  # type: ignore[call-overload]
     flow = flow[: start.shape[0], : start.shape[1]]
