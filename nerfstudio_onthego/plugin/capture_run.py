@@ -34,8 +34,8 @@ class CaptureRunConfig(TrainerConfig):
         super().resolve()
         data, device = self.pipeline.datamanager, self.machine.device_type
         assert isinstance(data, CaptureDataManagerConfig) and data.data
-        if min(self.max_num_iterations, data.train_num_rays_per_batch, data.feature_tokens, data.patch_stride - 1) < 0:
-            raise InputError("Steps, rays and tokens cannot be negative, nor the stride below 1. Correct the flags.")
+        if min(self.max_num_iterations, data.train_num_rays_per_batch, data.feature_tokens, data.patch_stride) < 0:
+            raise InputError("Steps, rays, tokens and the stride cannot be negative. Correct the flags.")
         capture = read_capture(data.data)
         data.dataparser.resolve(capture, device)
         factor, photos = data.dataparser.downscale_factor or 1, len(capture.train)
@@ -43,6 +43,8 @@ class CaptureRunConfig(TrainerConfig):
         data.cache_dir, data.run_dir = self.output_dir / "cache", self.get_base_dir()
         if Path(data.feature_model).is_dir():
             data.feature_model = str(Path(data.feature_model).resolve())
+        side = median(min(photo.camera.lens.width, photo.camera.lens.height) for photo in capture.train) / factor
+        data.patch_stride = data.patch_stride or min(max(round(side / 64), 1), 4)
         data.feature_tokens = data.feature_tokens or tokens_per_photo(photos, device)
         data.train_num_rays_per_batch = data.train_num_rays_per_batch or self.default_rays(device)
         self.max_num_iterations = self.max_num_iterations or self.default_steps(device, photos, pixels)

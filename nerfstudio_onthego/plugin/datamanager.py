@@ -31,8 +31,8 @@ class CaptureDataManagerConfig(VanillaDataManagerConfig):
     """Rays a step. 0 suits them to the device."""
     patch_share: float = 0.25
     """The share of them that comes in patches of 8×8, for the uncertainty. Lone rays teach the scene faster."""
-    patch_stride: int = 4
-    """Pixels between the rays of a patch."""
+    patch_stride: int = 0
+    """Pixels between the rays of a patch. 0 means 4, or less for photos under 224 pixels a side."""
     feature_model: str = DEFAULT_MODEL
     """DINOv2 ViT-S/14: its name on the Hugging Face hub, or a folder."""
     feature_tokens: int = 0

@@ -37,7 +37,7 @@ onthego = MethodSpecification(
             "networks": adam_group(0.01, hold=0.5),
             "proposal": adam_group(0.05, hold=0.5),
             "appearance": adam_group(0.002, hold=0.5),
-            "uncertainty": adam_group(0.001, hold=0.5),
+            "uncertainty": adam_group(0.002, hold=0.5),
         },
     ),
     description="NeRF On-the-go: a radiance field of the static scene, from photos with passing distractors.",

@@ -9,7 +9,7 @@ WHITE_BETA = 4.5
 
 def distractor_mask(suspicion: np.ndarray, render: np.ndarray, photo: np.ndarray) -> np.ndarray:
     """[height, width], from β over its threshold and the RGB bytes of a view."""
-    return suspicion > 1
+    return suspicion > 1.3
 
 
 def uncertainty_picture(beta: np.ndarray) -> np.ndarray:

@@ -53,7 +53,9 @@ class Uncertainty(nn.Module):
         smooth = mean.clamp(min=MIN_BETA)[taken] + 0.001
 
         gain = 100 + 900 * annealing(progress) if paper else _GATED_GAIN
-        evidence = (gain * dissimilarity(render, patches.rgb, patches.valid)).clamp(max=MAX_DISSIMILARITY)
+        evidence = (gain * dissimilarity(render, patches.rgb, patches.valid, hue=not paper)).clamp(
+            max=MAX_DISSIMILARITY
+        )
         loss = 0.25 * evidence / smooth.square() + 0.125 * smooth.log() + 0.1 * variance[taken]
         with torch.no_grad():
             judged = smooth if paper else self.head(hidden)[taken]

@@ -13,7 +13,7 @@ from nerfstudio_onthego.core.images import read_rgb
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     path = tmp_path / "result"
     path.write_text("old")
-    with pytest.raises(InputError, match="result cannot be written .No space"), atomic_path(path) as scratch:
+    with pytest.raises(InputError, match=r"result cannot be written .No space"), atomic_path(path) as scratch:
         scratch.write_text("half")
         raise OSError(errno.ENOSPC, "No space left on device")
     assert list(tmp_path.iterdir()) == [path]

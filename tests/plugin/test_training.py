@@ -59,7 +59,7 @@ def test_resuming_a_finished_run_changes_nothing(start):
 def test_a_full_disk_leaves_the_last_checkpoint_whole(start, tmp_path, monkeypatch):
     save = torch.save
     at_step(monkeypatch, 3, lambda: monkeypatch.setattr(torch, "save", lambda state, _: save(state, "/dev/full")))
-    with pytest.raises(SystemExit, match="step-000000004.ckpt cannot be written"):
+    with pytest.raises(SystemExit, match=r"step-000000004.ckpt cannot be written"):
         start(steps_per_save=2, timestamp="run")
     (kept,) = (tmp_path / "out/capture/onthego/run/nerfstudio_models").iterdir()
     assert torch.load(kept)["step"] == 2

@@ -33,7 +33,7 @@ def test_the_cache_is_keyed_by_pixels_and_grid(tmp_path, monkeypatch):
 
 
 def test_a_folder_without_the_model_is_named(tmp_path):
-    with pytest.raises(InputError, match="cannot be loaded.*--pipeline.datamanager.feature-model"):
+    with pytest.raises(InputError, match=r"cannot be loaded.*--pipeline.datamanager.feature-model"):
         load([PHOTO], tmp_path / "cache", model=str(tmp_path))
 
 

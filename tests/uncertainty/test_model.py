@@ -55,8 +55,8 @@ def test_the_papers_beta_settles_at_twice_the_root_of_the_dissimilarity(views):
         weights, loss = uncertainty(render, patches, features, 1.0)
         loss.backward()
         optimizer.step()
-    beta = 2 * (1000 * dissimilarity(render, patches.rgb, patches.valid)).clamp(max=5).mean().sqrt()
-    assert uncertainty.beta_map(features.grid(0), 1, 1) == pytest.approx(beta, rel=0.02)
+    beta = 2 * (1000 * dissimilarity(render, patches.rgb, patches.valid)).clamp(max=5).mean().sqrt().item()
+    assert uncertainty.beta_map(features.grid(0), 1, 1).item() == pytest.approx(beta, rel=0.02)
     assert weights.mean() == pytest.approx((0.1 / (0.1 + 2 * (beta - 0.1))) ** 2, rel=0.05)
 
 

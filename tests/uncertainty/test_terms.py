@@ -49,5 +49,13 @@ def test_neighbour_moments_equal_brute_force(count, kinds, share):
         cosines = torch.cosine_similarity(tokens, tokens[token]).tolist()
         others = [other for other in candidates.tolist() if other != token and cosines[other] > 0.75]
         group = beta[[token, *sorted(others, key=lambda other: -cosines[other])[:127]]]
-        assert mean[token] == pytest.approx(group.mean(), abs=1e-5)
-        assert variance[token] == pytest.approx(group.var(correction=0), abs=1e-5)
+        assert mean[token] == pytest.approx(float(group.mean()), abs=1e-5)
+        assert variance[token] == pytest.approx(float(group.var(correction=0)), abs=1e-5)
+
+
+def test_hue_closes_the_blind_spot_of_equal_brightness():
+    wall, coat = 0.4 + 0.05 * torch.rand(8, 8, 3), torch.tensor([0.1, 1.0, 0.175]).expand(8, 8, 3)
+    assert dissimilarity(wall, coat, ALL).max() < 1e-3
+    assert dissimilarity(wall, coat, ALL, hue=True).min() > 0.05
+    grey = [torch.rand(8, 8, 1).expand(8, 8, 3) for _ in range(2)]
+    torch.testing.assert_close(dissimilarity(*grey, ALL, hue=True), dissimilarity(*grey, ALL))
