@@ -47,7 +47,9 @@ class ProposalGrid(nn.Module):
         weights = self.weights(rays, bins, probe_jitter)
         with torch.no_grad():
             spare = (1 - weights.sum(-1, keepdim=True)).clamp(min=0) + exploration
-            padded = weights + spare / bins
+            # Without samples on both sides of it, a surface could only creep towards the cameras.
+            wide = nn.functional.pad(weights, (1, 1))
+            padded = 0.15 * wide[:, 2:] + 0.6 * weights + 0.25 * wide[:, :-2] + spare / bins
             total = padded.cumsum(-1)
             targets = (torch.arange(count, device=device) + jitter) / count * total[:, -1:]
             chosen = torch.searchsorted(total, targets).clamp(max=bins - 1)

@@ -17,7 +17,7 @@ class FieldRunConfig(CaptureRunConfig):
         return 2048 if device == "cpu" else 16384
 
     def default_steps(self, device: str, photos: int, pixels: int) -> int:
-        passes, fewest, most = (2, 2500, 6000) if device == "cpu" else (10, 3000, 30000)
+        passes, fewest, most = (1.5, 2500, 5000) if device == "cpu" else (10, 3000, 30000)
         return min(max(round(passes * pixels / self.default_rays(device)), fewest), most)
 
     def fit_model(self, device: str, focal_length: float) -> None:
@@ -33,9 +33,10 @@ onthego = MethodSpecification(
         method_name="onthego",
         pipeline=PipelineConfig(datamanager=CaptureDataManagerConfig(), model=FieldModelConfig()),
         optimizers={
-            "table": adam_group(0.05, hold=0.5),
+            # Without decay, Adam drives both grids to extremes from which no gradient brings them back.
+            "table": adam_group(0.05, weight_decay=0.02, hold=0.5),
             "networks": adam_group(0.01, hold=0.5),
-            "proposal": adam_group(0.05, hold=0.5),
+            "proposal": adam_group(0.05, weight_decay=0.03, hold=0.5),
             "appearance": adam_group(0.002, hold=0.5),
             "uncertainty": adam_group(0.002, hold=0.5),
         },

@@ -32,6 +32,9 @@ class FieldModel(StaticModel):
     def populate_modules(self) -> None:
         super().populate_modules()
         self.field = RadianceField(self.config.radiance, self.num_train_data)
+        if str(self.kwargs["device"]) == "cpu":
+            # The viewer abandons a render by raising an exception at any line, which loading a kernel would not survive.
+            self.field(Rays.between(torch.zeros(1, 3), torch.eye(3)[:1], near=0.1), Stage(1.0))
 
     def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
         return super().get_param_groups() | self.field.parameter_groups()
