@@ -33,7 +33,7 @@ class FieldModel(StaticModel):
         super().populate_modules()
         self.field = RadianceField(self.config.radiance, self.num_train_data)
         if str(self.kwargs["device"]) == "cpu":
-            # The viewer abandons a render by raising an exception at any line, which loading a kernel would not survive.
+            # The viewer abandons a render by raising an exception at any line, which numba would not survive.
             self.field(Rays.between(torch.zeros(1, 3), torch.eye(3)[:1], near=0.1), Stage(1.0))
 
     def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:

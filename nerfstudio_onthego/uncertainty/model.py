@@ -24,10 +24,9 @@ def annealing(progress: float) -> float:
     return progress / (0.25 + 0.75 * progress)
 
 
-def distractor_odds(suspicion: Tensor, render: Tensor, photo: Tensor) -> Tensor:
-    """From β over its threshold and colours [..., 3]. β knows only tokens; a pixel's own error settles close calls."""
-    error = ((render - photo).square() @ render.new_full((3,), 1 / 3)).sqrt()
-    return (suspicion**3).square() * (error / _TYPICAL_ERROR).clamp(0.2, 5)
+def relative_error(render: Tensor, photo: Tensor) -> Tensor:
+    """From colours [..., 3], a bounded factor round 1. β knows only tokens; this settles close calls by the pixel."""
+    return (((render - photo).square() @ render.new_full((3,), 1 / 3)).sqrt() / _TYPICAL_ERROR).clamp(0.2, 5)
 
 
 class Uncertainty(nn.Module):
@@ -74,7 +73,7 @@ class Uncertainty(nn.Module):
         """1 for a pixel that is certainly static."""
         if self.config.recipe == "paper":
             return (MIN_BETA / (MIN_BETA + (1 + annealing(progress)) * (beta - MIN_BETA).clamp(min=0))).square()
-        return 1 / (1 + distractor_odds(beta / self.threshold, render, photo))
+        return 1 / (1 + ((beta / self.threshold) ** 3).square() * relative_error(render, photo))
 
     @torch.no_grad()
     def pixel_weights(self, render: Tensor, pixels: Patches, features: Features, progress: float) -> Tensor:

@@ -79,3 +79,12 @@ def test_widths_integrate_exactly_in_an_even_proposal():
     samples = grid.eval()(random_rays(3), bins=32, count=8, exploration=0.03)
     torch.testing.assert_close(samples.positions, ((torch.arange(8) + 0.5) / 8).expand(3, 8))
     torch.testing.assert_close(samples.widths, torch.full((3, 8), 1 / 8))
+
+
+def test_an_opaque_bin_has_samples_before_and_behind_it():
+    grid = ProposalGrid(65).eval()
+    grid.log_density.data[:] = torch.where(torch.arange(65) >= 32, 40.0, -40.0)[:, None, None]
+    rays = Rays.between(torch.tensor([[0.0, 0, -1]]), torch.tensor([[0.0, 0, 1]]), 0.0)
+    samples = grid(rays, bins=32, count=12, exploration=0.03)
+    opaque = int(grid.weights(rays, 32, torch.tensor([[0.5]])).argmax())
+    assert {opaque - 1, opaque, opaque + 1} <= set((32 * samples.positions[0]).long().tolist())
