@@ -43,7 +43,8 @@ class SplatDataManager(CaptureDataManager):
         epoch, turn = divmod(step, len(self.views))
         index = int(np.random.default_rng(epoch).permutation(len(self.views))[turn])
         patches = self.patches.sample(max(1, self.config.train_num_rays_per_batch // PATCH_SIDE**2), index)
-        return self.views[index].camera, {"index": index, "view": self.views[index], "patches": patches}
+        view = self.views[index]
+        return view.camera, {"step": step, "index": index, "view": view, "patches": patches}
 
     def get_train_rays_per_batch(self) -> int:
         """The pixels of a view, by which nerfstudio reports speed and paces the viewer."""

@@ -20,12 +20,13 @@ class SplatRunConfig(CaptureRunConfig):
         return 2048 if device == "cpu" else 8192
 
     def default_steps(self, device: str, photos: int, pixels: int) -> int:
-        return 1500
+        return min(max(500 + 30 * photos, 1200), 6000) if device == "cpu" else min(7000 + 80 * photos, 30_000)
 
-    def resolve(self) -> None:
-        super().resolve()
+    def fit_model(self, device: str, focal_length: float) -> None:
         model = self.pipeline.model
-        model.max_gaussians = model.max_gaussians or 60000
+        assert isinstance(model, SplatModelConfig)
+        per_step, most = (25, 200_000) if device == "cpu" else (50, 2_000_000)
+        model.max_gaussians = model.max_gaussians or min(max(per_step * self.max_num_iterations, 20_000), most)
         if model.max_gaussians < MIN_GAUSSIANS:
             raise InputError(f"A max-gaussians of {model.max_gaussians} shows nothing. Use {MIN_GAUSSIANS} or more.")
 
@@ -41,8 +42,8 @@ onthego_splat = MethodSpecification(
             "opacities": adam_group(5e-2, final_share=0.3),
             "features_dc": adam_group(2e-2, final_share=0.3),
             "features_rest": adam_group(3e-3, final_share=0.3),
-            "exposure": adam_group(1e-3, final_share=0.3),
-            "uncertainty": adam_group(1e-3),
+            "exposure": adam_group(2e-3, final_share=0.3),
+            "uncertainty": adam_group(2e-3),
         },
     ),
     description="On-the-go splats: Gaussians of the static scene, from photos with passing distractors.",

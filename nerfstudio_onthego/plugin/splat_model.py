@@ -42,7 +42,7 @@ class SplatModelConfig(StaticModelConfig):
 
     _target: type = field(default_factory=lambda: SplatModel)
     max_gaussians: int = 0
-    """The cap on Gaussians, which bounds memory and the time of a step. 0 suits it to the device and the capture."""
+    """The cap on Gaussians, which bounds memory and the time of a step. 0 suits it to the device and the steps."""
     sh_degree: Literal[0, 1, 2, 3] = 3
     """The degree of the spherical harmonics that let colour depend on direction."""
     eval_num_rays_per_chunk: Hidden[int] = 0
@@ -63,7 +63,6 @@ class SplatModel(StaticModel, SplatfactoModel):
         self.densifier = densify.Densifier(self.config.max_gaussians)
         self.exposure = Exposure(self.num_train_data)
         self.register_buffer("background_color", torch.zeros(3))
-        self.register_load_state_dict_pre_hook(SplatModel._make_room)
         # The viewer abandons a render by raising an exception at any line, which numba's compiler would not survive.
         self._draw(Camera(Lens(width=1, height=1, fx=1, fy=1, cx=0, cy=0), np.eye(4)))
 
@@ -83,14 +82,13 @@ class SplatModel(StaticModel, SplatfactoModel):
     def set_background(self, background_color: Tensor) -> None:
         """The viewer calls this for every frame. Its colour applies while it crops, and never to training."""
 
-    def _make_room(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-        """Resize for a checkpoint in place, because the optimisers already hold the parameters."""
-        count = len(state.get(f"{prefix}gauss_params.means", ()))
+    def load_state_dict(self, state: dict[str, Any], **options: Any) -> Any:  # type: ignore[override]
+        """Resize in place, because the optimisers already hold the parameters. splatfacto's own would swap them."""
+        count = len(state.get("gauss_params.means", ()))
         for parameter in self.gaussians:
             parameter.data = parameter.new_empty(count, *parameter.shape[1:])
         self.densifier.reset(count)
-
-    load_state_dict = nn.Module.load_state_dict  # type: ignore[assignment]
+        return nn.Module.load_state_dict(self, state, **options)
 
     def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
         exposure = {"exposure": list(self.exposure.parameters())}
@@ -141,9 +139,7 @@ class SplatModel(StaticModel, SplatfactoModel):
             gaussians = gaussians._replace(features_rest=gaussians.features_rest.detach()[:, :0])
         pull = torch.empty(self.num_points, 2, device=self.device)
         self._pull = pull, lens.fx
-        # Only opaque Gaussians fit a photo over every background, so the scene looks the same in any viewer.
-        background = torch.rand(3, device=self.device)
-        return {"colour": rasterise(gaussians, Camera(lens, request.to_world), background, pull=pull).colour}
+        return {"picture": rasterise(gaussians, Camera(lens, request.to_world), self.background_color, pull=pull)}
 
     def get_metrics_dict(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
         return {"gaussian_count": self.num_points}
@@ -153,7 +149,8 @@ class SplatModel(StaticModel, SplatfactoModel):
     ) -> dict[str, Tensor]:
         from nerfstudio_onthego.splats.photometric import photometric_loss
 
-        render = self.exposure(outputs["colour"], batch["index"])
+        picture: Picture = outputs["picture"]
+        render = self.exposure(picture.colour, batch["index"])
         (photo, weights), losses = _at_size(batch["view"], render), {}
         render_hwc, photo_hwc = render.detach().permute(1, 2, 0), photo.permute(1, 2, 0)
         if self.uncertainty:
@@ -164,6 +161,9 @@ class SplatModel(StaticModel, SplatfactoModel):
             )
             grid = self.features.grid(batch["index"])
             weights = weights * self.uncertainty.weight_map(grid, render_hwc, photo_hwc, self.progress)
+        # Only opaque Gaussians fit a photo over every background, so the scene looks the same in any viewer.
+        shift = torch.from_numpy(np.random.default_rng(batch["step"]).random((3, 1, 1))).to(render) - 0.5
+        render = render.addcmul(1 - picture.accumulation, shift)
         return losses | {"photo_loss": photometric_loss(render, photo, weights)}
 
     def _draw(self, camera: Camera, crop: OrientedBox | None = None) -> Picture:
@@ -188,7 +188,11 @@ class SplatModel(StaticModel, SplatfactoModel):
             picture = self._draw(Camera(covering_pinhole(ours.lens), ours.to_world), obb_box)
             picture = rays.distort(picture, ours.lens)
         else:
-            picture = self._look_along(camera.generate_rays(camera_indices=0, keep_shape=False), obb_box)
+            bundle = camera.generate_rays(camera_indices=0)
+            # nerfstudio's fisheye divides by zero on its axis.
+            axis = -camera.camera_to_worlds.reshape(3, 4)[:, 2]
+            bundle.directions = torch.where(bundle.directions.isnan(), axis, bundle.directions)
+            picture = self._look_along(bundle, obb_box)
         if (photo := (camera.metadata or {}).get("cam_idx")) is not None:
             picture = picture._replace(colour=self.exposure(picture.colour, int(photo)))
         return _outputs(picture)
@@ -217,7 +221,7 @@ class SplatModel(StaticModel, SplatfactoModel):
             raise InputError("Splats cannot be drawn for a camera with no single centre. Choose another camera type.")
         assert bundle.pixel_area is not None
         # Exporters' scattered rays state no true size: those get the training photos' detail.
-        focal = min(max(float(bundle.pixel_area.median()) ** -0.5, self._cameras[0].lens.fx), _MAX_FOCAL)
+        focal = min(max(float(bundle.pixel_area.nanmedian()) ** -0.5, self._cameras[0].lens.fx), _MAX_FOCAL)
         planes = directions.new_empty(5, len(directions))
         for owner, centre in enumerate(centres):
             own = torch.from_numpy(owners.ravel() == owner).to(self.device)

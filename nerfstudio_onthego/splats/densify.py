@@ -17,8 +17,13 @@ ROUNDS = 50
 _FIRST_ROUND, _FULL_ROUND, _LAST_ROUND = 5, 30, 42
 """Growth waits for the uncertainty, reaches the cap, and then only replaces what is pruned."""
 _MAX_GROWTH = 0.3
-_FADE = 0.01
-"""Every round takes this much opacity from all. Those that photos need win it back, and no reset is required."""
+_FADE = 0.002
+"""The opacity that a Gaussian loses in a round, times the square root of how often it was seen.
+
+It clears floaters. Those that the photos need win it back, but would not win back twice as much.
+"""
+_FULL_FADE_STEPS = 40
+"""Shorter rounds leave less time to win it back."""
 _MIN_OPACITY = 0.02
 _OFFSET, _SHRINK_LONG, _SHRINK_SHORT, _THINNING = 0.6, 0.6, 0.9, 0.7
 
@@ -53,9 +58,11 @@ class Densifier(nn.Module):
     @torch.no_grad()
     def refine(self, gaussians: Gaussians, finished_round: int) -> tuple[Gaussians, Tensor] | None:
         """The next round's Gaussians, and the row that each comes from. None if they stay as they are."""
-        demand = self.votes / self.sightings.clamp(min=1).sqrt()
+        chances = self.sightings.sqrt()
+        demand = self.votes / chances.clamp(min=1)
+        fade = _FADE * chances * (self.sightings.max() / _FULL_FADE_STEPS).clamp(max=1).sqrt()
         self.reset(len(demand))
-        opacities = gaussians.opacities.sigmoid() - _FADE
+        opacities = gaussians.opacities.sigmoid() - fade[:, None]
         kept = opacities[:, 0] > _MIN_OPACITY
         if not _FIRST_ROUND <= finished_round <= _LAST_ROUND or not kept.any():
             return None
@@ -70,7 +77,7 @@ class Densifier(nn.Module):
 
 
 def split(parents: Gaussians) -> tuple[Gaussians, Gaussians]:
-    """Two halves along each one's longest axis, which together look much as it did."""
+    """Two shorter, fainter halves side by side along each one's longest axis."""
     longest = nn.functional.one_hot(parents.scales.argmax(1), 3).bool()
     offsets = _OFFSET * (rotations(parents.quats) @ (longest * parents.scales.exp())[..., None])[..., 0]
     half = parents._replace(

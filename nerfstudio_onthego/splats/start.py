@@ -1,4 +1,4 @@
-"""The Gaussians that training starts from: the seed points that the views agree on, and a lining for the gaps."""
+"""The Gaussians that training starts from: the seed points, and a lining for the gaps."""
 
 from collections.abc import Sequence
 
@@ -9,23 +9,18 @@ from scipy.spatial import KDTree
 from nerfstudio_onthego.capture.views import View
 from nerfstudio_onthego.splats.gaussians import DC, NEAR, Gaussians
 
-_CELLS = 1000
-"""Every view starts with a Gaussian in each of about this many cells."""
-_WITNESSES = 48
-"""The most views that are asked for a point's colour."""
-_SAME_COLOUR = 0.1
-_MIN_AGREEMENT = 0.4
+_CELLS = 2000
+"""A view starts with a Gaussian in each of about this many cells."""
+_MAX_SEEDS, _MAX_LINED_VIEWS, _MAX_WITNESSES = 200_000, 200, 48
 _OPACITY = 0.3
 
 
 def initial_gaussians(seeds: np.ndarray, views: Sequence[View], *, limit: int, degree: int) -> Gaussians:
     """At most `limit` round Gaussians from seed points [n, 3], of which there may be none, in the scene's frame."""
     random = np.random.default_rng(0)
-    witnesses = [views[index] for index in random.permutation(len(views))[:_WITNESSES]]
-    seeds = random.permutation(seeds)[:limit]
-    seeds = seeds[_consensus(seeds, witnesses)[1] >= _MIN_AGREEMENT]
-    points = seeds
-    for view in witnesses:
+    shuffled = [views[index] for index in random.permutation(len(views))]
+    points = seeds = random.permutation(seeds)[: min(limit, _MAX_SEEDS)]
+    for view in shuffled[:_MAX_LINED_VIEWS]:
         points = np.concatenate([points, _lining(view, seeds, points, random)])
     points = random.permutation(points)[:limit]
     spacing = KDTree(points).query(points, [2, 3, 4])[0].mean(1)
@@ -37,7 +32,7 @@ def initial_gaussians(seeds: np.ndarray, views: Sequence[View], *, limit: int, d
         scales=torch.tensor(sigmas).float().log()[:, None].repeat(1, 3),
         quats=torch.tensor([1.0, 0, 0, 0]).repeat(count, 1),
         opacities=torch.full((count, 1), _OPACITY).logit(),
-        features_dc=(_consensus(points, witnesses)[0] - 0.5) / DC,
+        features_dc=(_median_colours(points, shuffled[:_MAX_WITNESSES]) - 0.5) / DC,
         features_rest=torch.zeros(count, (degree + 1) ** 2 - 1, 3),
     )
 
@@ -58,18 +53,13 @@ def _in_view(points: np.ndarray, view: View) -> tuple[np.ndarray, np.ndarray, np
     return rows[valid], pixels[valid], depths[rows[valid]]
 
 
-def _consensus(points: np.ndarray, views: Sequence[View]) -> tuple[torch.Tensor, np.ndarray]:
-    """Each point's median colour over the views, and the share of those with it in frame that show that colour.
-
-    A distractor that stood still for a few photos triangulates as well as the scene, but the others see past it.
-    """
+def _median_colours(points: np.ndarray, views: Sequence[View]) -> torch.Tensor:
+    """[n, 3], over the views that have each point in frame, so that no distractor lends its colour."""
     colours = torch.full((len(points), len(views), 3), torch.nan)
     for column, view in enumerate(views):
         rows, pixels, _ = _in_view(points, view)
         colours[rows, column] = torch.from_numpy(view.rgb[pixels[:, 1], pixels[:, 0]]) / 255
-    medians = colours.nanmedian(1).values.nan_to_num(0.5)
-    differences = (colours - medians[:, None]).abs().amax(2)
-    return medians, ((differences < _SAME_COLOUR).sum(1) / differences.isfinite().sum(1)).nan_to_num(1).numpy()
+    return colours.nanmedian(1).values.nan_to_num(0.5)
 
 
 def _lining(view: View, seeds: np.ndarray, points: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -25,12 +25,13 @@ def test_kernel_matches_the_twin(size):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
-def test_it_mixes_absolute_error_with_the_usual_ssim():
+def test_it_mixes_absolute_error_with_the_usual_ssim(device):
     render, photo, _ = (torch.nn.functional.pad(picture, (10,) * 4) for picture in pictures(20, 30))
     options = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 1, "channel_axis": 0}
     ssim = structural_similarity(render.numpy(), photo.numpy(), full=True, **options)[1].mean()
     expected = (1 - SSIM_SHARE) * (render - photo).abs().mean() + SSIM_SHARE * (1 - ssim)
-    torch.testing.assert_close(photometric_loss(render, photo, torch.ones(40, 50)), expected)
+    found = photometric_loss(render.to(device), photo.to(device), torch.ones(40, 50, device=device))
+    torch.testing.assert_close(found.cpu(), expected)
 
 
 def test_what_a_pixel_of_weight_zero_shows_changes_nothing():

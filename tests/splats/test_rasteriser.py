@@ -14,7 +14,6 @@ from nerfstudio_onthego.splats.gaussians import DC, Gaussians
 from nerfstudio_onthego.splats.rasteriser import rasterise
 
 BACKGROUND = torch.tensor([0.2, 0.5, 0.9])
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
 def picture_and_gradients(function, gaussians, camera, *, to=torch.float32, **options):
@@ -31,7 +30,7 @@ def assert_agree(found, expected, tolerance):
         assert (a - b).norm() <= tolerance * b.norm() + 1e-5, name
 
 
-@settings(derandomize=True, deadline=None, max_examples=25, phases=[Phase.generate])
+@settings(phases=[Phase.generate])
 @given(
     seed=st.integers(0, 1000),
     count=st.integers(1, 150),
@@ -87,7 +86,6 @@ def one_ball(device="cpu"):
     return gaussians, camera, offsets, alpha * (alpha > 1 / 255)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_one_ball_has_the_closed_form_picture_and_pull(device):
     gaussians, camera, offsets, alpha = one_ball(device)
     gaussians.means.requires_grad_()
@@ -101,7 +99,6 @@ def test_one_ball_has_the_closed_form_picture_and_pull(device):
     torch.testing.assert_close(pull[0].cpu(), (alpha[..., None] * offsets.abs() / 16.3).sum((0, 1)), rtol=1e-4, atol=0)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_no_gaussians_give_the_background(random_scene, device):
     gaussians, camera = random_scene(0, count=0)
     picture = rasterise(Gaussians(*(values.to(device) for values in gaussians)), camera, BACKGROUND.to(device))
@@ -126,7 +123,7 @@ def test_results_do_not_depend_on_the_thread_count(random_scene, monkeypatch):
     assert all(map(torch.equal, *results))
 
 
-@needs_cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 @pytest.mark.parametrize("degree", range(4))
 def test_gsplat_matches_the_twin(random_scene, degree):
     """gsplat also cuts splats at the tiles beyond three standard deviations, hence the wider tolerance."""

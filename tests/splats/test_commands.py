@@ -1,0 +1,255 @@
+"""Every command on one trained run, judged against the generated scene's true look and shape."""
+
+import json
+import shutil
+import sys
+from copy import deepcopy
+
+import av
+import numpy as np
+import open3d
+import plyfile
+import pytest
+import torch
+from nerfstudio.cameras.cameras import Cameras, CameraType
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.model_components.renderers import background_color_override_context
+from nerfstudio.scripts import train
+from nerfstudio.scripts.eval import ComputePSNR
+from nerfstudio.scripts.exporter import ExportGaussianSplat, ExportPointCloud, ExportTSDFMesh
+from nerfstudio.scripts.render import DatasetRender, RenderInterpolated
+from skimage.metrics import peak_signal_noise_ratio as psnr
+
+from nerfstudio_onthego.capture.layouts import read_capture
+from nerfstudio_onthego.core.images import read_rgb, write_png
+from nerfstudio_onthego.demo.capture import photograph, write_capture
+from nerfstudio_onthego.demo.scene import cast, courtyard
+from nerfstudio_onthego.plugin import metrics
+from nerfstudio_onthego.plugin.cameras import from_nerfstudio
+from nerfstudio_onthego.plugin.export import export_run
+from nerfstudio_onthego.plugin.runs import open_run
+from nerfstudio_onthego.plugin.splat_method import onthego_splat
+from nerfstudio_onthego.splats import twin
+from nerfstudio_onthego.splats.gaussians import Gaussians
+
+CAP = 4000
+
+
+@pytest.fixture(scope="module")
+def capture(tmp_path_factory):
+    """Just large enough for SIFT to find seed points."""
+    folder = tmp_path_factory.mktemp("small") / "capture"
+    write_capture(folder, photos=20, width=128, height=96)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(capture, tmp_path_factory, command):
+    folder = tmp_path_factory.mktemp("splat")
+    flags = "--max-num-iterations", 800, "--pipeline.model.max-gaussians", CAP
+    done = command("ns-train", "onthego-splat", "--data", capture, *flags, cwd=folder)
+    assert "http://127.0.0.1:" in done.stdout
+    (config,) = folder.glob("outputs/capture/onthego-splat/*/config.yml")
+    return config
+
+
+@pytest.fixture(scope="module")
+def pipeline(run):
+    return open_run(run)[1]
+
+
+@pytest.fixture(scope="module")
+def exported(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    export_run(run, folder)
+    return folder
+
+
+@pytest.fixture
+def start(tiny_capture, tmp_path):
+    """Trains in this process, without uncertainty, and returns the run's config."""
+
+    def start(*, sh_degree=1, max_gaussians=1500, **settings):
+        config = deepcopy(onthego_splat.config)
+        model = config.pipeline.model
+        model.use_uncertainty, model.sh_degree, model.max_gaussians = False, sh_degree, max_gaussians
+        defaults = {"data": tiny_capture, "output_dir": tmp_path / "out", "vis": "tensorboard"}
+        for name, value in (defaults | settings).items():
+            setattr(config, name, value)
+        train.main(config)
+        return config
+
+    return start
+
+
+def trained_model(config):
+    return open_run(config.get_base_dir() / "config.yml")[1].model
+
+
+def test_export_shows_the_scene_without_its_distractors(exported, capture, pipeline):
+    photos = read_capture(capture).train
+    seen = np.stack([read_rgb(photo.path) for photo in photos])
+    clean = np.stack([photograph(courtyard(), photo.camera) for photo in photos])
+    renders, masks = (
+        np.stack([read_rgb(exported / kind / f"{photo.name}.png") for photo in photos]) for kind in ("renders", "masks")
+    )
+    covered, found = np.abs(seen / 255 - clean / 255).max(-1) > 0.1, masks[..., 0] == 0
+    assert psnr(clean[covered], renders[covered]) > psnr(clean[covered], seen[covered]) + 5
+    assert (covered & found).sum() / (covered | found).sum() > 0.4
+    assert 0.8 * CAP < pipeline.model.num_points <= CAP
+
+
+def test_eval_and_render_agree_with_the_export(run, exported, capture, tmp_path, monkeypatch):
+    monkeypatch.setattr(metrics, "_lpips", lambda: None)
+    ComputePSNR(run, tmp_path / "eval.json").main()
+    DatasetRender(run, output_path=tmp_path, image_format="png").main()
+    RenderInterpolated(run, output_path=tmp_path / "between.mp4", interpolation_steps=3).main()
+    scores = []
+    for name in "0004.png", "0012.png":
+        render = read_rgb(exported / "renders" / name)
+        assert psnr(render, read_rgb(tmp_path / "test/rgb" / name)) > 45
+        scores.append(psnr(read_rgb(capture / "images" / name), render))
+    assert json.loads((tmp_path / "eval.json").read_text())["results"]["psnr"] == pytest.approx(
+        np.mean(scores), abs=0.05
+    )
+    assert np.mean(scores) > 19
+    with av.open(tmp_path / "between.mp4") as video:
+        assert len(list(video.decode())) == 3
+
+
+def read_standard_ply(path):
+    """By the property names of the original 3D Gaussian splatting, which lists f_rest channel by channel."""
+    rows = plyfile.PlyData.read(path)["vertex"].data
+
+    def columns(names):
+        return torch.tensor(np.array([rows[name] for name in names], np.float32).reshape(-1, len(rows)).T)
+
+    def numbered(prefix):
+        return columns(
+            f"{prefix}_{index}" for index in range(sum(name.startswith(prefix) for name in rows.dtype.names))
+        )
+
+    rest = numbered("f_rest")
+    rest = rest.reshape(len(rows), 3, rest.shape[1] // 3).mT
+    return Gaussians(columns("xyz"), numbered("scale"), numbered("rot"), columns(["opacity"]), numbered("f_dc"), rest)
+
+
+@pytest.mark.parametrize("degree", [0, 3])
+def test_the_ply_renders_the_same_picture_elsewhere(run, start, tmp_path, degree):
+    config = run if degree == 3 else start(sh_degree=0, max_num_iterations=20).get_base_dir() / "config.yml"
+    ExportGaussianSplat(config, tmp_path).main()
+    gaussians, pipeline = read_standard_ply(tmp_path / "splat.ply"), open_run(config)[1]
+    camera = pipeline.datamanager.eval_dataset.cameras[:1]
+    camera.rescale_output_resolution(48 / int(camera.width))  # The twin is slow.
+    with background_color_override_context(torch.zeros(3)):
+        expected = pipeline.model.get_outputs_for_camera(camera)["rgb"].cpu()
+    found = twin.rasterise(gaussians, from_nerfstudio(camera), torch.zeros(3)).colour.permute(1, 2, 0).clamp(0, 1)
+    assert gaussians.features_rest.shape[1] == (degree + 1) ** 2 - 1
+    assert psnr(expected.numpy(), found.numpy()) > 55
+
+
+def share_on_the_true_surface(points, pipeline, capture):
+    """Of points in the scene's frame: how many lie within 15 % of the true depth in some camera."""
+    frame = pipeline.datamanager.dataparser.frame
+    world = (np.asarray(points) / frame.scale - frame.transform[:, 3]) @ frame.transform[:, :3]
+    centres = [photo.camera.centre for photo in read_capture(capture).train[::4]]
+    return (np.min([abs(cast(courtyard(), centre, world - centre)[0] - 1) for centre in centres], axis=0) < 0.15).mean()
+
+
+def test_export_tsdf_with_texture(run, pipeline, capture, tmp_path):
+    ExportTSDFMesh(
+        run, tmp_path, downscale_factor=1, resolution=48, unwrap_method="custom", target_num_faces=500
+    ).main()
+    vertices = np.asarray(open3d.io.read_triangle_mesh(str(tmp_path / "tsdf_mesh.ply")).vertices)
+    subject = vertices[np.abs(vertices).max(1) < 0.3]
+    assert len(subject) > 100
+    assert share_on_the_true_surface(subject, pipeline, capture) > 0.7
+    assert read_rgb(tmp_path / "material_0.png").std() > 10
+
+
+def test_export_pointcloud(run, pipeline, capture, tmp_path):
+    ExportPointCloud(run, tmp_path, num_points=4000, num_rays_per_batch=4096, normal_method="open3d").main()
+    points = open3d.io.read_point_cloud(str(tmp_path / "point_cloud.ply")).points
+    assert share_on_the_true_surface(points, pipeline, capture) > 0.6
+
+
+def test_a_panorama_contains_the_perspective_view(pipeline):
+    pose = pipeline.datamanager.eval_dataset.cameras.camera_to_worlds[:1]
+    panorama = Cameras(pose, 200.0, 200.0, 200.0, 100.0, 400, 200, camera_type=CameraType.EQUIRECTANGULAR)
+    narrow = Cameras(pose, 200 / np.pi, 200 / np.pi, 8.0, 8.0, 16, 16)
+    wide, expected = (
+        pipeline.model.get_outputs_for_camera(camera)["rgb"].cpu().numpy() for camera in (panorama, narrow)
+    )
+    assert psnr(expected, wide[92:108, 192:208]) > 27
+
+
+def test_a_fisheye_has_the_perspective_view_at_its_centre(pipeline):
+    pose = pipeline.datamanager.eval_dataset.cameras.camera_to_worlds[:1]
+    kinds = CameraType.PERSPECTIVE, CameraType.FISHEYE
+    cameras = (Cameras(pose, 128.0, 128.0, 15.5, 15.5, 31, 31, camera_type=kind) for kind in kinds)
+    assert psnr(*(pipeline.model.get_outputs_for_camera(camera)["rgb"].cpu().numpy() for camera in cameras)) > 30
+
+
+def test_a_camera_with_no_centre_is_refused(pipeline):
+    camera = Cameras(torch.eye(4)[None, :3], 16.0, 16.0, 8.0, 8.0, 16, 16, camera_type=CameraType.ORTHOPHOTO)
+    with pytest.raises(SystemExit, match="no single centre"):
+        pipeline.model.get_outputs_for_camera(camera)
+
+
+def test_cropping_as_the_viewer_does(pipeline):
+    model, camera = pipeline.model, pipeline.datamanager.eval_dataset.cameras[:1]
+    before, red = model.get_outputs_for_camera(camera)["rgb"], torch.tensor([1.0, 0, 0])
+    model.set_background(red)
+    shares = []
+    for side in 1e-6, 0.4, 1000.0:
+        with background_color_override_context(red):
+            rgb = model.get_outputs_for_camera(camera, OrientedBox.from_params((0.0,) * 3, (0.0,) * 3, (side,) * 3))[
+                "rgb"
+            ]
+        shares.append((rgb.cpu() == red).all(-1).float().mean())
+    assert shares[0] == 1 > shares[1] > shares[2] == 0
+    assert torch.equal(model.get_outputs_for_camera(camera)["rgb"], before)
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does(start):
+    """From the middle of a round of densification."""
+    whole = start(max_num_iterations=150, steps_per_save=40, save_only_latest_checkpoint=False, timestamp="whole")
+    resumed = start(max_num_iterations=150, load_dir=whole.get_checkpoint_dir(), load_step=40, timestamp="resumed")
+    assert json.loads((resumed.get_base_dir() / "timing.json").read_text())["steps"] == 109
+    assert all(map(torch.equal, trained_model(whole).gaussians, trained_model(resumed).gaussians))
+
+
+def test_exposure_differences_are_absorbed(start, tiny_capture, tmp_path):
+    folder = shutil.copytree(tiny_capture, tmp_path / "capture")
+    photos = read_capture(folder).train
+    gains = np.resize([1.0, 0.6, 0.8], len(photos))
+    for photo, gain in zip(photos, gains, strict=True):
+        write_png(photo.path, (gain * photograph(courtyard(), photo.camera)).astype(np.uint8))
+    exposure = trained_model(start(data=folder, max_num_iterations=800)).exposure
+    found = [exposure(torch.ones(3, 1, 1).to(exposure.log_gains), index).mean().item() for index in range(len(photos))]
+    np.testing.assert_allclose(found, gains / np.exp(np.log(gains).mean()), rtol=0.1)
+
+
+def test_the_captures_own_points_are_the_seeds(start, tiny_capture, tmp_path, monkeypatch):
+    folder = shutil.copytree(tiny_capture, tmp_path / "capture")
+    camera = read_capture(folder).train[7].camera
+    directions = camera.directions(camera.lens.pixel_centres()[24::2, ::2]).reshape(-1, 3)
+    points = camera.centre + directions * cast(courtyard(), camera.centre, directions)[0][:, None]
+    open3d.io.write_point_cloud(
+        str(folder / "points.ply"), open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
+    )
+    listing = json.loads((folder / "transforms.json").read_text())
+    (folder / "transforms.json").write_text(json.dumps(listing | {"ply_file_path": "points.ply"}))
+    monkeypatch.setitem(sys.modules, "pycolmap", None)
+    pipeline = open_run(start(data=folder, max_num_iterations=1, max_gaussians=10**5).get_base_dir() / "config.yml")[1]
+    placed = torch.tensor(pipeline.datamanager.dataparser.frame.points(points)).float()
+    assert (torch.cdist(placed, pipeline.model.means.cpu()).amin(1) < 1e-3).float().mean() > 0.7
+
+    (folder / "points.ply").write_text("not a point cloud")
+    with pytest.raises(SystemExit, match=r"^error: .*points\.ply cannot be read"):
+        start(data=folder, timestamp="broken")
+
+
+def test_a_useless_cap_is_refused(start):
+    with pytest.raises(SystemExit, match=r"^error: A max-gaussians of -5"):
+        start(max_gaussians=-5)
