@@ -56,9 +56,9 @@ def main(
     if baseline:
         stock = referee(tools / "stock_nerfacto.py", data / "fox-high/truth/plain.json")
         print(json.dumps({"method": "nerfacto"} | stock), flush=True)
-        warm_up = Path(tempfile.mkdtemp(prefix="warm-up-", dir=output_dir))
-        flags = "--max-num-iterations", 3, "--pipeline.datamanager.feature-tokens", 16, "--output-dir", warm_up
-        run("ns-train", method, "--data", data / "church-low", *flags, log=warm_up / "train.log")
+    warm_up = Path(tempfile.mkdtemp(prefix="warm-up-", dir=output_dir))
+    flags = "--max-num-iterations", 3, "--pipeline.datamanager.feature-tokens", 16, "--output-dir", warm_up
+    run("ns-train", method, "--data", data / "church-low", *flags, log=warm_up / "train.log")
     for capture in captures:
         for variant in variants:
             folder = Path(tempfile.mkdtemp(prefix=f"{method}-{capture}-{variant}-", dir=output_dir))

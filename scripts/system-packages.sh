@@ -3,8 +3,8 @@
 set -eu
 python=$1
 
-if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-    echo "error: $python is not Python 3.11 or later. Name one with: make PYTHON=python3.11" >&2
+if ! "$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 13))'; then
+    echo "error: $python is not Python 3.11 or 3.12, which the pinned packages need. Name one with: make PYTHON=python3.11" >&2
     exit 1
 fi
 [ "$(uname)" = Linux ] || exit 0

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from nerfstudio_onthego.core.cameras import Camera
 
 
@@ -17,14 +15,6 @@ class Photo:
     """Its lens has the size at which the photo is to be read."""
     mask_path: Path | None = None
     """The user's mask: black where pixels are to be ignored."""
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Points:
-    positions: np.ndarray
-    """[n, 3] in the cameras' world frame."""
-    colours: np.ndarray
-    """[n, 3] in 0..1."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

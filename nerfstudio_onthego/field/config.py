@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from nerfstudio_onthego.core.errors import InputError
+
 
 @dataclass(kw_only=True)
 class FieldConfig:
@@ -27,3 +29,11 @@ class FieldConfig:
     """Weight of the loss that draws each ray's colour from one place."""
     clearance: float = 0.003
     """Weight of the loss that keeps the space just before the cameras empty."""
+
+    def check(self) -> None:
+        """The kernels check no bounds, so sizes must be sound before they run."""
+        least = {"levels": 2, "coarsest": 2, "finest": self.coarsest, "log2_rows": 3, "hidden": 1}
+        least |= {"proposal_side": 2, "bins": 2, "samples": 2, "near": 0, "distortion": 0, "clearance": 0}
+        for name, bound in least.items():
+            if not getattr(self, name) >= bound:
+                raise InputError(f"--pipeline.model.radiance.{name.replace('_', '-')} must be at least {bound}.")

@@ -63,8 +63,8 @@ class RadianceField(nn.Module):
             "appearance": [self.appearance],
         }
 
-    def forward(self, rays: Rays, stage: Stage, photos: Tensor | None = None) -> Rendering:
-        """`photos` [rays] picks appearance codes; without it the scene has the photos' mean appearance."""
+    def forward(self, rays: Rays, stage: Stage, photos: Tensor | int | None = None) -> Rendering:
+        """`photos`, one or [rays], picks appearance codes; without it the scene has the photos' mean appearance."""
         count = self.config.samples * (1 if self.training else 2)
         samples = self.proposal(rays, bins=self.config.bins, count=count, exploration=stage.exploration)
         distances = rays.distances(samples.positions)
@@ -83,7 +83,7 @@ class RadianceField(nn.Module):
         rgb = blended[:, :3] + specular
         if photos is not None:
             code = (self.appearance - self.appearance.mean(0))[photos]
-            rgb = rgb * code[:, :3].exp() + 0.1 * code[:, 3:]
+            rgb = rgb * code[..., :3].exp() + 0.1 * code[..., 3:]
         return Rendering(
             rgb=rgb,
             specular=specular,

@@ -14,21 +14,23 @@ from nerfstudio_onthego.plugin.field_method import onthego
 
 SHOWN_PHOTOS = 4
 ZOOM = 2
+_CAPTURE, _EXPORT = "courtyard-photos", "courtyard-export"
 
 
 def run_demo(folder: Path, steps: int) -> None:
     config = deepcopy(onthego.config)
-    config.data, config.output_dir, config.experiment_name = folder / "capture", folder, "courtyard"
+    config.data, config.output_dir, config.experiment_name = folder / _CAPTURE, folder, "courtyard"
     config.max_num_iterations, config.vis = steps, "tensorboard"
     write_capture(config.data)
     train.main(config)
     config_path = config.get_base_dir() / "config.yml"
-    export_run(config_path, folder / "export")
+    export_run(config_path, folder / _EXPORT)
 
-    names = sorted(path.name for path in (folder / "export/masks").glob("*.png"))
+    names = sorted(path.name for path in (folder / _EXPORT / "masks").glob("*.png"))
     shown = names[:: len(names) // SHOWN_PHOTOS][:SHOWN_PHOTOS]
     rows = [
-        np.hstack([read_rgb(folder / kind / name) for name in shown]) for kind in ("capture/images", "export/renders")
+        np.hstack([read_rgb(folder / kind / name) for name in shown])
+        for kind in (f"{_CAPTURE}/images", f"{_EXPORT}/renders")
     ]
     write_png(folder / "before-after.png", np.vstack(rows).repeat(ZOOM, axis=0).repeat(ZOOM, axis=1))
     say(f"Photos above, the static scene below: {folder / 'before-after.png'}")

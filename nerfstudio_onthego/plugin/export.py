@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from nerfstudio_onthego.core.console import say, track
 from nerfstudio_onthego.core.errors import InputError
@@ -23,16 +22,18 @@ def export_run(config_path: Path, folder: Path) -> None:
     if not isinstance(model, StaticModel):
         raise InputError(f"{config_path} is not an On-the-go run. Export it with its own method's command.")
     capture = data.dataparser.capture
-    photos = capture.train + tuple(photo for photo in capture.test + capture.unused if photo not in capture.train)
+    # By name, because a split may put a photo in both parts.
+    photos = list({photo.name: photo for photo in capture.train + capture.test + capture.unused}.values())
     inputs = {path.parent.resolve() for photo in photos for path in (photo.path, photo.mask_path) if path}
-    if folder.resolve() == data.config.data or any((folder / kind).resolve() in inputs for kind in KINDS):
+    root = data.config.data if data.config.data.is_dir() else data.config.data.parent
+    if folder.resolve() == root or any((folder / kind).resolve() in inputs for kind in KINDS):
         raise InputError(f"{folder} holds the capture itself. Choose another --output-dir.")
     features = data.features if model.uncertainty else None
 
     for index, photo in enumerate(track(photos, "Exporting")):
         camera, trained = to_nerfstudio([photo.camera]), index < len(capture.train)
         if trained:
-            camera.metadata = {"cam_idx": torch.tensor([[index]])}
+            camera.metadata = {"cam_idx": index}
         render = model.get_outputs_for_camera(camera.to(model.device))["rgb"]
         render = (255 * render.numpy(force=True)).round().astype(np.uint8)
         write_png(folder / "renders" / f"{photo.name}.png", render)

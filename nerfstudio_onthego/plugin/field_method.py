@@ -26,6 +26,7 @@ class FieldRunConfig(CaptureRunConfig):
         # Contracted space is four units wide, and at the subject a pixel covers 1 / focal length of a unit.
         radiance.finest = radiance.finest or min(max(round(4 * focal_length), 128), 8192)
         radiance.log2_rows = radiance.log2_rows or (17 if device == "cpu" else 20)
+        radiance.check()
 
 
 onthego = MethodSpecification(

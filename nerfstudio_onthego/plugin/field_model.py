@@ -44,10 +44,10 @@ class FieldModel(StaticModel):
         directions = torch.nn.functional.normalize(ray_bundle.directions, dim=-1)
         near = self.config.radiance.near if ray_bundle.nears is None else ray_bundle.nears
         rays = Rays.between(origins, directions, near, FAR if ray_bundle.fars is None else ray_bundle.fars)
-        photos = ray_bundle.camera_indices if self.training else (ray_bundle.metadata or {}).get("cam_idx")
-        rendering = self.field(rays, stage, None if photos is None else photos[:, 0].long())
         if self.training:
-            return {"rendering": rendering}
+            assert ray_bundle.camera_indices is not None
+            return {"rendering": self.field(rays, stage, ray_bundle.camera_indices[:, 0])}
+        rendering = self.field(rays, stage, self.requested_photo(ray_bundle.metadata))
         depth = rendering.depth()
         normals = self.field.normals(origins + directions * depth, stage)
         background = renderers.BACKGROUND_COLOR_OVERRIDE

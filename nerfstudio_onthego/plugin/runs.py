@@ -1,6 +1,7 @@
 """Opening a stored run from our own commands."""
 
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import yaml
 from nerfstudio.utils.eval_utils import eval_setup
 
 from nerfstudio_onthego.core.errors import InputError
-from nerfstudio_onthego.plugin.trainer import TrainerConfig, checkpoint_steps
+from nerfstudio_onthego.plugin.trainer import TrainerConfig
 
 _MODULE = r"(nerfstudio|nerfstudio_onthego|u4d_method)(\.\w+)+"
 _EXPECTED_TAG = re.compile(
@@ -33,6 +34,8 @@ def open_run(config_path: Path) -> tuple[Any, Any]:
         raise InputError(f"{config_path} cannot be read ({error}). {remedy}") from error
     if not isinstance(config, TrainerConfig):
         raise InputError(f"{config_path} is not a run of this plugin. {remedy}")
-    if not checkpoint_steps(config.get_checkpoint_dir()):
+    if config.load_dir != config.get_checkpoint_dir():
         raise InputError(f"{config.get_checkpoint_dir()} holds no checkpoint. Train first, or move the run back there.")
+    if not zipfile.is_zipfile(checkpoint := config.load_dir / f"step-{config.load_step:09d}.ckpt"):
+        raise InputError(f"{checkpoint} is damaged. Restore it from a copy, or train again.")
     return eval_setup(config_path)[:2]

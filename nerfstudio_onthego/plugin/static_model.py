@@ -9,6 +9,7 @@ from nerfstudio.models.base_model import Model, ModelConfig
 from nerfstudio.utils.colormaps import apply_depth_colormap
 from torch import Tensor
 
+from nerfstudio_onthego.core.errors import InputError, exit_on_input_error
 from nerfstudio_onthego.plugin.datamanager import Hidden
 from nerfstudio_onthego.plugin.metrics import image_metrics
 from nerfstudio_onthego.uncertainty.config import UncertaintyConfig
@@ -64,6 +65,14 @@ class StaticModel(Model):
             self.progress = (step + 1) / total
 
         return [TrainingCallback([TrainingCallbackLocation.BEFORE_TRAIN_ITERATION], advance)]
+
+    @exit_on_input_error()
+    def requested_photo(self, metadata: dict[str, Any] | None) -> int | None:
+        """The training photo whose appearance a camera or its rays ask for."""
+        photo = (metadata or {}).get("cam_idx")
+        if photo is not None and not 0 <= photo < self.num_train_data:
+            raise InputError(f"There is no training photo {photo}. Use a --camera-idx below {self.num_train_data}.")
+        return photo
 
     def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
         return torch.cat([outputs[output_name], outputs["accumulation"]], dim=-1)

@@ -65,7 +65,7 @@ class TrainerConfig(stock.TrainerConfig):
             raise InputError(f"{self.get_base_dir()} was stored by a newer release. Upgrade nerfstudio-onthego.")
         if self.output_dir.is_absolute() and (steps := checkpoint_steps(self.get_checkpoint_dir())):
             self.load_dir, self.load_checkpoint = self.get_checkpoint_dir(), None
-            self.load_step = self.load_step if self.load_step in steps else steps[-1]
+            self.load_step = steps[-1]
 
     def resolve(self) -> None:
         """Settle what depends on the machine and the input, so that config.yml holds it. Subclasses add to this."""
@@ -90,9 +90,11 @@ class TrainerConfig(stock.TrainerConfig):
 
     @exit_on_input_error()
     def save_config(self) -> None:
+        requested = replace(self.machine)
         self.resolve()
+        # The device as asked for, so that a run begun on a laptop resumes on a GPU.
         with atomic_path(self.get_base_dir() / "config.yml") as scratch:
-            scratch.write_text(yaml.dump(self), "utf-8")
+            scratch.write_text(yaml.dump(replace(self, machine=requested)), "utf-8")
 
 
 class Trainer(stock.Trainer):

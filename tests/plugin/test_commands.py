@@ -1,6 +1,7 @@
 """Every command on one trained run, judged against the generated scene's true look and shape."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,10 +14,13 @@ import numpy as np
 import open3d
 import psutil
 import pytest
+import torch
 import torchmetrics.image.lpip
+from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.scripts.eval import ComputePSNR
 from nerfstudio.scripts.exporter import ExportPointCloud, ExportPoissonMesh, ExportTSDFMesh
 from nerfstudio.scripts.render import DatasetRender, RenderCameraPath, RenderInterpolated, SpiralRender
+from nerfstudio.viewer.utils import CameraState, get_camera
 from skimage.metrics import peak_signal_noise_ratio
 
 from nerfstudio_onthego.capture.layouts import read_capture
@@ -58,9 +62,39 @@ def test_export_without_uncertainty_has_only_renders(start, tmp_path):
     assert [path.name for path in (tmp_path / "export").iterdir()] == ["renders"]
 
 
-def test_export_will_not_write_into_the_capture(run, tiny_capture):
+@pytest.mark.parametrize("name", ["", "transforms.json"])
+def test_export_will_not_write_into_the_capture(start, tiny_capture, name):
     with pytest.raises(InputError, match="holds the capture itself"):
-        export_run(run, tiny_capture)
+        export_run(start(data=tiny_capture / name).get_base_dir() / "config.yml", tiny_capture)
+
+
+def test_a_photo_in_both_parts_of_the_split_keeps_its_mask(start, tiny_capture, tmp_path):
+    folder = shutil.copytree(tiny_capture, tmp_path / "capture")
+    (folder / "split.json").write_text('{"clutter": [0, 1, 2], "extra": [2]}')
+    config = start(data=folder, change=lambda config: setattr(config.pipeline.model, "use_uncertainty", True))
+    export_run(config.get_base_dir() / "config.yml", tmp_path / "export")
+    assert sorted(path.stem for path in (tmp_path / "export/masks").iterdir()) == ["0000", "0001", "0002"]
+
+
+def test_a_damaged_checkpoint_is_named(start):
+    config = start()
+    (checkpoint,) = config.get_checkpoint_dir().iterdir()
+    checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
+    with pytest.raises(InputError, match="ckpt is damaged"):
+        open_run(config.get_base_dir() / "config.yml")
+
+
+def test_the_viewers_camera_renders_with_a_photos_appearance(run):
+    model = open_run(run)[1].model
+    pose = torch.tensor([[1.0, 0, 0, 0], [0, 0, -1, -1], [0, 1, 0, 0]])
+    camera = get_camera(CameraState(fov=0.7, aspect=1, c2w=pose, camera_type=CameraType.PERSPECTIVE, idx=1), 16, 16)
+    model.field.appearance.data.zero_()
+    plain = model.get_outputs_for_camera(camera)["rgb"]
+    model.field.appearance.data[1, :3] = -14 / 13
+    torch.testing.assert_close(model.get_outputs_for_camera(camera)["rgb"], plain / np.e, atol=0.01, rtol=0)
+    camera.metadata["cam_idx"] = 14
+    with pytest.raises(SystemExit, match="no training photo 14"):
+        model.get_outputs_for_camera(camera)
 
 
 def test_a_config_that_would_run_code_is_refused(tmp_path):

@@ -74,6 +74,18 @@ def test_a_checkpoint_of_other_settings_is_refused(start):
         )
 
 
+def test_a_resumed_run_opens_at_its_newest_checkpoint(start):
+    config = start(steps_per_save=2, save_only_latest_checkpoint=False)
+    max(config.get_checkpoint_dir().iterdir()).unlink()
+    start(load_config=config.get_base_dir() / "config.yml")
+    assert open_run(config.get_base_dir() / "config.yml")[0].load_step == 5
+
+
+def test_a_size_that_the_kernels_cannot_take_is_refused(start):
+    with pytest.raises(SystemExit, match="proposal-side must be at least 2"):
+        start(change=lambda config: setattr(config.pipeline.model.radiance, "proposal_side", 1))
+
+
 def test_a_run_from_a_newer_release_is_refused(start):
     with pytest.raises(SystemExit, match="newer release"):
         open_run(start(format_version=99).get_base_dir() / "config.yml")
