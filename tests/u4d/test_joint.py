@@ -1,7 +1,7 @@
 """The joint optimisation of a whole instant of the generated rig."""
 
 import json
-from dataclasses import replace
+from dataclasses import fields, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,15 +9,18 @@ import pytest
 
 from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.core.errors import InputError
+from nerfstudio_onthego.core.images import read_rgb, write_png
+from u4d_method.demo.rig import write_calibration
 from u4d_method.demo.scene import ring_of_cameras
+from u4d_method.export.files import export
 from u4d_method.joint import solve as solver
 from u4d_method.joint.energy import Weights
-from u4d_method.joint.evidence import pose_problem
-from u4d_method.joint.expansion import descend, total_energy
+from u4d_method.joint.evidence import build_problem
+from u4d_method.joint.expansion import State, descend, total_energy
+from u4d_method.joint.instant import prepare
 from u4d_method.joint.shots import Picture, take_shot
-from u4d_method.joint.stage import prepare
 from u4d_method.joint.stereo import correlate
-from u4d_method.joint.terms import OFFSETS, depth_term
+from u4d_method.joint.terms import OFFSETS, UNKNOWN, depth_term
 from u4d_method.pipeline import reconstruct
 from u4d_method.priors.alignment import realign
 from u4d_method.priors.appearance import fit_appearance
@@ -48,11 +51,14 @@ def instant(priors):
 
 
 @pytest.fixture(scope="module")
-def optimise(priors, instant):
-    appearance = fit_appearance(priors.footage, priors.masks, 0, range(4), [actor.id for actor in priors.actors])
+def appearance(priors):
+    return fit_appearance(priors.footage, priors.masks, 0, range(4), [actor.id for actor in priors.actors])
 
+
+@pytest.fixture(scope="module")
+def optimise(appearance, instant):
     def run(weights):
-        problem = pose_problem(instant, 0, appearance, np.zeros((0, 3)), weights)
+        problem = build_problem(instant, 0, appearance, np.zeros((0, 3)), weights)
         return solver.solve(problem, instant.shots[0], instant.coarse[0], appearance)
 
     return run
@@ -102,6 +108,44 @@ def test_each_switch_changes_the_answer(optimise, switch, output):
         getattr(optimise(Weights().under(MethodConfig(**{switch: on}))), output) for on in (True, False)
     )
     assert (with_it != without).any()
+
+
+def test_a_rig_in_millimetres_with_an_empty_frame_and_a_camera_that_looks_away(rig_copy, ring, sights, tmp_path):
+    millimetres = np.column_stack([np.ones((4, 3)), (1000, 1000, 1000, 1)])
+    cameras = [Camera(camera.lens, camera.to_world * millimetres) for camera in ring]
+    cameras[4] = Camera(ring[4].lens, cameras[4].to_world @ np.diag([-1, 1, -1, 1]))
+    write_calibration(rig_copy, {f"cam{view}": camera for view, camera in enumerate(cameras)})
+    for path in [*rig_copy.glob("keypoints/cam4/*"), *rig_copy.glob("keypoints/*/000000*")]:
+        path.write_text(json.dumps({"people": []}))
+    for path in [*rig_copy.glob("masks/cam4/*"), *rig_copy.glob("masks/*/000000*")]:
+        write_png(path, np.zeros((240, 280), np.uint8))
+    result = reconstruct(rig_copy, tmp_path / "run", tmp_path / "cache", MethodConfig(resolution=211, workers=1))
+    assert [instance["frames"] for instance in result.scene["instances"]] == [[1, 2, 3]] * 2
+    assert [surface.mesh.vertices[:, 2].max() for surface in result.surfaces(2)] == pytest.approx([1.74] * 2, abs=0.06)
+    export(result, tmp_path / "export", workers=1)
+    first, away, found = (read_rgb(tmp_path / f"export/masks/cam{v}/00000{f}.png") for v, f in ((0, 0), (4, 2), (0, 2)))
+    assert not first.any() and not away.any()
+    assert (found[..., 0] > 0)[np.isin(sights[2][0].labels, (1, 2))].mean() > 0.9
+
+
+def test_every_weight_reaches_the_energy(appearance, instant, scene):
+    surface, random = scene.mesh(scene.actors[0], FRAME).vertices, np.random.default_rng(0)
+    instant = replace(instant, sparse=[surface] * len(instant.shots))
+    full = build_problem(instant, 0, appearance, surface, Weights()).energy
+    label = full.by_label.argmin(0).astype(np.int32)
+    depth = np.where(label > 0, random.integers(UNKNOWN, size=len(label)), UNKNOWN).astype(np.int32)
+    state = State(label, depth, random.normal(0, 2, (len(label), 2)).astype(np.float32))
+    background = State(0 * label, 0 * depth + UNKNOWN, state.flow)
+    for field in fields(Weights):
+        without = build_problem(instant, 0, appearance, surface, Weights(**{field.name: 0.0})).energy
+        assert any(abs(total_energy(full, s) - total_energy(without, s)) > 0.1 for s in (state, background)), field.name
+
+
+def test_a_camera_that_is_far_off_is_named(rig_copy, ring, tmp_path):
+    cameras = [*ring[:4], Camera(replace(ring[4].lens, cy=ring[4].lens.cy + 25), ring[4].to_world)]
+    write_calibration(rig_copy, {f"cam{view}": camera for view, camera in enumerate(cameras)})
+    with pytest.raises(InputError, match=r"cam4\.mp4 shows people elsewhere"):
+        reconstruct(rig_copy, tmp_path / "run", tmp_path / "cache", MethodConfig(workers=1))
 
 
 def test_nobody_in_view_is_said_before_the_long_work(rig_copy, tmp_path):

@@ -71,6 +71,17 @@ def test_the_unit_is_told_from_the_people(take, ring, blank, unit, name):
     assert estimate_unit(find_people(blank.scaled(1 / unit), keypoints)) == (pytest.approx(unit, rel=0.02), name)
 
 
+def test_joints_that_no_camera_sees_stay_with_the_body(take, ring, blank):
+    truth, random = take.actors[0].joints[:FRAMES], np.random.default_rng(0)
+    keypoints = [detect(ring, [joints], random) for joints in truth]
+    for found in (found for views in keypoints for found in views):
+        found[:, [3, 15, 16]] = 0
+    findings = find_people(blank, keypoints)
+    [person] = track_people(blank, findings, 1.0)
+    assert estimate_unit(findings) == (1, "metres") and person.size == pytest.approx(1.32, abs=0.05)
+    assert np.linalg.norm(person.joints - truth, axis=-1).max() < 0.35
+
+
 def test_smoothing_steadies_limbs_and_drops_outliers(take):
     truth = take.actors[0].joints
     noisy = np.random.default_rng(0).normal(truth, 0.02)

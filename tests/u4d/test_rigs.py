@@ -135,6 +135,18 @@ def test_what_cannot_be_put_right_gets_one_line(rig_copy, ring, damage, message)
     assert "\n" not in str(raised.value)
 
 
+def test_an_image_missing_from_one_camera_is_named(rig_copy):
+    for video in sorted(rig_copy.glob("videos/*")):
+        (rig_copy / "images" / video.stem).mkdir(parents=True)
+        for frame in range(4):
+            Image.new("RGB", (280, 240)).save(rig_copy / f"images/{video.stem}/{frame}.png")
+        video.replace(rig_copy / "preview.mp4")
+    assert read_rig(rig_copy).frames == 4
+    (rig_copy / "images/cam2/2.png").unlink()
+    with pytest.raises(InputError, match=r"after .*cam2/1\.png is missing"):
+        read_rig(rig_copy)
+
+
 def test_a_phone_video_is_turned_as_opencv_shows_it(tmp_path, sights):
     with av.open(str(tmp_path / "phone.mp4"), "w") as container:
         stream = container.add_stream("h264", rate=30, width=280, height=240)

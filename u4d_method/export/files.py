@@ -11,7 +11,7 @@ from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.files import atomic_path
 from u4d_method.export.reconstruction import Reconstruction, Surface
 from u4d_method.joint.answer import Answer
-from u4d_method.rig.pictures import extend
+from u4d_method.rig.pictures import corner, extend, window
 from u4d_method.rig.projection import centres, nearest
 from u4d_method.workers import run_jobs
 
@@ -42,12 +42,15 @@ def enlarge(answer: Answer, shape: tuple[int, int]) -> Answer:
     if answer.labels.shape == shape:
         return answer
     large, scale = Answer.empty(shape), np.divide(shape[::-1], answer.labels.shape[::-1]).astype(np.float32)
-    ids = np.union1d(answer.labels, [0])
-    shares = [cv2.resize((answer.labels == label) * np.uint8(255), shape[::-1]) for label in ids]
-    large.labels[:] = ids[np.argmax(shares, axis=0)]
+    ids, best = np.union1d(answer.labels, [0]), np.zeros(shape, np.uint8)
+    for label in ids:
+        share = cv2.resize((answer.labels == label) * np.uint8(255), shape[::-1])
+        large.labels[share > best] = label
+        np.maximum(best, share, out=best)
     for label in ids[1:]:
-        own, values = large.labels == label, extend(np.dstack([answer.depth, answer.flow]), answer.labels == label)
-        found = nearest(values, centres(own) / scale)
+        own, box = large.labels == label, window(answer.labels == label, 1)
+        values = extend(np.dstack([answer.depth[box], answer.flow[box]]), answer.labels[box] == label)
+        found = nearest(values, centres(own) / scale - corner(box))
         large.depth[own], large.flow[own] = found[:, 0], found[:, 1:] * scale
     return large
 

@@ -11,13 +11,13 @@ import numpy as np
 from nerfstudio_onthego.core.files import atomic_path
 from u4d_method.export.reconstruction import FORMAT_VERSION, Reconstruction
 from u4d_method.joint.stage import Answers
-from u4d_method.priors.body import ANKLES, JOINT_NAMES, SHOULDERS, Actor
+from u4d_method.priors.body import ANKLES, HIPS, JOINT_NAMES, SHOULDERS, Actor
 from u4d_method.priors.stage import Priors
 from u4d_method.rig.footage import image_path
 from u4d_method.rig.records import Rig
 from u4d_method.surface.stage import Meshes
 
-_SNAP_DEGREES = 12
+_SNAP_DEGREES = 15
 
 
 def store(folder: Path, rig: Rig, priors: Priors, answers: Answers, meshes: Meshes) -> Reconstruction:
@@ -32,15 +32,17 @@ def store(folder: Path, rig: Rig, priors: Priors, answers: Answers, meshes: Mesh
         "key_frames": sorted({frame for instance in instances for frame in instance["key_frames"]}),
         "instances": instances,
     }
-    cameras = []
+    cameras, shifts = [], []
     for view, feed in enumerate(rig.feeds):
         size, used = (feed.cameras[0].lens.width, feed.cameras[0].lens.height), footage.cameras[view]
-        used = used[:1] if footage.is_fixed(view) else used
+        stated, aimed = feed.cameras[0].lens, used[0].lens.resized(*size)
+        shifts.append([round(aimed.cx - stated.cx, 3), round(aimed.cy - stated.cy, 3)])
+        used = used[:1] if footage.fixed[view] else used
         cameras.append([(asdict(camera.lens.resized(*size)), camera.to_world.tolist()) for camera in used])
     with atomic_path(folder) as scratch:
         scratch.mkdir()
         result = Reconstruction(scratch)
-        result.scene_path.write_text(json.dumps(scene))
+        result.scene_path.write_text(json.dumps(scene | {"principal_point_shifts": shifts}))
         result.cameras_path.write_text(json.dumps(cameras))
         for view in footage.views:
             for frame in range(rig.frames):
@@ -53,9 +55,9 @@ def store(folder: Path, rig: Rig, priors: Priors, answers: Answers, meshes: Mesh
 
 
 def estimate_up(actors: list[Actor]) -> np.ndarray:
-    """From the ankles to the shoulders, on average; the calibration's axis if one is that close, as people lean."""
+    """From the feet to the trunk, which people keep above them. As they lean, a nearby axis of the world wins."""
     joints = np.concatenate([actor.joints for actor in actors if actor.is_person])
-    up = np.nanmean(joints[:, SHOULDERS] - joints[:, ANKLES], axis=(0, 1))
+    up = np.nanmean((2 * joints[:, HIPS] + joints[:, SHOULDERS]) / 3 - joints[:, ANKLES], axis=(0, 1))
     up /= np.linalg.norm(up)
     return np.rint(up) + 0.0 if np.abs(up).max() > np.cos(np.radians(_SNAP_DEGREES)) else up
 

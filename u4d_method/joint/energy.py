@@ -1,6 +1,7 @@
 """The energy of one view: the terms, weighted and summed."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numba import njit
@@ -61,6 +62,30 @@ class MotionEvidence:
     joint_flow: np.ndarray
     confidence: np.ndarray
     metres_a_pixel: np.ndarray
+
+    @classmethod
+    def blank(
+        cls, labels: int, pixels: np.ndarray, colours: np.ndarray, later: np.ndarray, all_later: np.ndarray
+    ) -> Self:
+        """As for the background, which has no partner, no tracks and no bones."""
+
+        def filled(value: float, *shape: int) -> np.ndarray:
+            return np.full((labels, len(pixels), *shape), value, np.float32)
+
+        return cls(
+            pixels=pixels,
+            colours=colours,
+            later=later,
+            all_later=all_later,
+            partner_colours=filled(np.nan, 3),
+            partner_pixels=filled(np.nan, 2),
+            partner_slopes=filled(0, 2, 2),
+            tracked_flow=filled(0, 2),
+            rigid_flow=filled(0, 2),
+            joint_flow=filled(0, 2),
+            confidence=filled(0),
+            metres_a_pixel=filled(1e-6),  # So small that no window binds.
+        )
 
     def cost(self, label: np.ndarray, flow: np.ndarray, weights: Weights) -> np.ndarray:
         index = label * len(label) + np.arange(len(label))

@@ -1,51 +1,25 @@
 """From an instant's priors to the energy of one view, at half size."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import cv2
 import numpy as np
-from scipy.spatial import KDTree
 
 from u4d_method.joint import terms
 from u4d_method.joint.energy import JointEnergy, MotionEvidence, Weights, edge_weights
 from u4d_method.joint.expansion import grid_edges
-from u4d_method.joint.shots import CoarseView, Shot
-from u4d_method.joint.stereo import choose_partners, correlate
-from u4d_method.joint.terms import OFFSETS, ON_SHAPE, UNKNOWN
+from u4d_method.joint.instant import Instant
+from u4d_method.joint.layer import Layer
+from u4d_method.joint.shots import Shot
+from u4d_method.joint.terms import UNKNOWN
 from u4d_method.priors.appearance import Appearance
-from u4d_method.priors.capsules import capsule_distance, foremost
+from u4d_method.priors.capsules import foremost
 from u4d_method.rig.pictures import extend, grow, halve, window
-from u4d_method.rig.projection import centres, in_image, lift, nearest, project, sample
+from u4d_method.rig.projection import centres, in_image, project
 from u4d_method.tracks.flow import dense_flow
-from u4d_method.tracks.parts import PartMotion
 
-_LEAVING_THE_SHAPE = 1.5
-"""The depth term's price a metre for leaving the coarse shape, which decides where the images do not."""
 _SHAPE_SHARE = 0.3
 """Of the coarse shape, which speaks for the other views, in a label's probability."""
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Instant:
-    """All views of one frame."""
-
-    shots: list[Shot]
-    coarse: list[CoarseView]
-    sparse: list[np.ndarray]
-    """Each view's sparse points [n, 3]."""
-    tracks: list[tuple[np.ndarray, np.ndarray]]
-    """Each view's tracks, as starts and ends at working size."""
-    motions: list[PartMotion]
-    """By actor."""
-
-    @cached_property
-    def all_later(self) -> tuple[np.ndarray, np.ndarray]:
-        """Every view's next small image, one below the other, and the first row of each."""
-        images = [shot.later.small for shot in self.shots]
-        width = max(image.shape[1] for image in images)
-        stacked = np.vstack([np.pad(image, ((0, 0), (0, width - image.shape[1]), (0, 0)), "edge") for image in images])
-        return stacked, np.cumsum([0, *map(len, images)])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -71,7 +45,7 @@ def label_costs(likelihoods: np.ndarray, probabilities: np.ndarray, weights: Wei
     return (weights.appearance * terms.appearance_term(likelihoods) + weights.semantic * semantic).astype(np.float32)
 
 
-def pose_problem(
+def build_problem(
     instant: Instant, view: int, appearance: Appearance, carried: np.ndarray, weights: Weights
 ) -> Problem | None:
     """`carried` is the last frame's surface [n, 3], moved along its flow. None if nobody is in view."""
@@ -93,26 +67,13 @@ def pose_problem(
     edges, lengths = grid_edges(sites)
 
     shape = (len(actors) + 1, len(pixels))
-    motion = MotionEvidence(
-        pixels=pixels,
-        colours=colours,
-        later=shot.later.small,
-        all_later=instant.all_later[0],
-        partner_colours=np.full((*shape, 3), np.nan, np.float32),
-        partner_pixels=np.full((*shape, 2), np.nan, np.float32),
-        partner_slopes=np.zeros((*shape, 2, 2), np.float32),
-        tracked_flow=np.zeros((*shape, 2), np.float32),
-        rigid_flow=np.zeros((*shape, 2), np.float32),
-        joint_flow=np.zeros((*shape, 2), np.float32),
-        confidence=np.zeros(shape, np.float32),
-        metres_a_pixel=np.full(shape, 1e-6, np.float32),  # So small that no window binds the background.
-    )
+    motion = MotionEvidence.blank(shape[0], pixels, colours, shot.later.small, instant.all_later[0])
     by_depth = np.full((*shape, UNKNOWN + 1), np.inf, np.float32)
     by_depth[:, :, UNKNOWN] = weights.depth * terms.UNKNOWN_PRICE
     pose_costs, on_top = np.zeros(shape, np.float32), foremost(shot.bones)[sites]
     anchors = [_depth_of_points(shot, points, sites) for points in (instant.sparse[view], carried)]
     for label, index in enumerate(actors, 1):
-        layer = _Layer(instant, view, index)
+        layer = Layer(instant, view, index)
         inside = layer.region[sites]
         by_depth[label, inside] = layer.depth_costs([anchor[inside] for anchor in anchors], weights)
         layer.fill_motion(motion, (label, inside), by_depth[label, inside, :UNKNOWN].argmin(1))
@@ -132,74 +93,6 @@ def pose_problem(
     return Problem(
         actors=actors, sites=sites, probabilities=probabilities, energy=energy, pose_costs=pose_costs, flows=flows
     )
-
-
-class _Layer:
-    """One actor's region in one view. Arrays go by the region's pixels."""
-
-    def __init__(self, instant: Instant, view: int, index: int) -> None:
-        self.instant, self.shot, self.index = instant, instant.shots[view], index
-        self.actor, self.region = self.shot.actors[index], instant.coarse[view].regions[index]
-        self.pixels, self.tracks = centres(self.region), instant.tracks[view]
-        self.bone = self.shot.bones[index].bone[self.region]
-        self.confidence = self.actor.bone_confidence(self.shot.frame)[self.bone].astype(np.float32)
-        self.depths = instant.coarse[view].depths[index][self.region][:, None] + OFFSETS
-        self.points = lift(self.shot.now.small_camera, self.pixels[:, None], self.depths)
-
-        pictures = [shot.now for shot in instant.shots]
-        self.partners = choose_partners(view, pictures, np.median(self.points[::7, ON_SHAPE], axis=0))
-        self.correlation = np.empty((len(self.partners), *self.depths.shape), np.float32)
-        self.facing = np.empty((len(self.partners), len(self.pixels)), np.float32)
-        for row, other in enumerate(self.partners):
-            self.correlation[row], self.facing[row] = correlate(
-                self.shot.now, self.region, self.points, pictures[other], instant.coarse[other]
-            )
-
-    def label_price(self) -> np.ndarray:
-        gap = self.shot.bones[self.index].gap[self.region]
-        return terms.pose_label_term(gap, self.actor.radii[self.bone], self.confidence)
-
-    def depth_costs(self, anchors: list[np.ndarray], weights: Weights) -> np.ndarray:
-        standoff, _ = capsule_distance(self.points.reshape(-1, 3), self.actor.bones(self.shot.frame), self.actor.radii)
-        sparse, carried = (terms.anchor_term(self.depths, anchor[:, None]) for anchor in anchors)
-        position = terms.pose_position_term(standoff.reshape(self.depths.shape), self.confidence[:, None])
-        leanings = weights.sparse * sparse + weights.temporal * carried + weights.pose_position * position
-        leanings += weights.depth * np.abs(OFFSETS) * _LEAVING_THE_SHAPE
-        costs = weights.depth * terms.depth_term(self.correlation)
-        # These terms choose among depths; counted from their best, they do not push the pixel to another label.
-        costs[:, :UNKNOWN] += leanings - leanings.min(1, keepdims=True)
-        return costs
-
-    def fill_motion(self, motion: MotionEvidence, at: tuple[int, np.ndarray], step: np.ndarray) -> None:
-        """`step` is the likeliest depth, at which the pixels are followed into the other views."""
-        shot, rows = self.shot, np.arange(len(step))
-        camera, points, mover = shot.later.small_camera, self.points[rows, step], self.instant.motions[self.index]
-        rigid = np.nan_to_num(project(camera, mover.move(self.points[:, ON_SHAPE]))[0] - self.pixels)
-        motion.rigid_flow[at], motion.joint_flow[at] = rigid, shot.joint_flows[self.index][self.region]
-        motion.confidence[at] = self.confidence
-        motion.metres_a_pixel[at] = self.depths[:, ON_SHAPE].clip(min=0.01) / camera.lens.fx
-
-        start, end = (ends / shot.now.scale for ends in self.tracks)
-        own = nearest(shot.labels, start) == self.index + 1
-        motion.tracked_flow[at] = rigid
-        if own.any():
-            distance, track = KDTree(start[own]).query(self.pixels, distance_upper_bound=4)
-            steps = np.vstack([(end - start)[own], [0, 0]])[track]
-            motion.tracked_flow[at] = np.where(np.isfinite(distance)[:, None], steps, rigid)
-
-        moved, sites = mover.move(points), np.flatnonzero(at[1])
-        nudges = (camera.to_world[:3, :2].T * motion.metres_a_pixel[at][:, None, None]).astype(np.float32)
-        for row, other in enumerate(self.partners):
-            chosen = (self.facing.argmax(0) == row) & (self.facing[row] > 0)
-            partner, where = self.instant.shots[other], (at[0], sites[chosen])
-            motion.partner_colours[where] = sample(
-                partner.now.small, project(partner.now.small_camera, points[chosen])[0]
-            )
-            landing, _ = project(partner.later.small_camera, moved[chosen])
-            nudged, _ = project(partner.later.small_camera, moved[chosen, None] + nudges[chosen])
-            motion.partner_slopes[where] = (nudged - landing[:, None]).swapaxes(1, 2)
-            landing[~in_image(partner.later.small_camera.lens, landing)] = np.nan
-            motion.partner_pixels[where] = landing + np.array([0, self.instant.all_later[1][other]])
 
 
 def _depth_of_points(shot: Shot, points: np.ndarray, sites: np.ndarray) -> np.ndarray:

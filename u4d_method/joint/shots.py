@@ -108,7 +108,7 @@ def take_shot(
     return Shot(
         now=now,
         later=later,
-        fixed=footage.is_fixed(view),
+        fixed=footage.fixed[view],
         actors=actors,
         frame=frame,
         bones=list(bones.values()),

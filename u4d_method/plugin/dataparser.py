@@ -72,6 +72,8 @@ class RigParser(DataParser):
         # ns-export tsdf needs images of one size, so smaller ones are padded.
         width, height = np.max(sizes, axis=0).tolist()
         shots, cameras = [(view, frame) for frame in frames for view in views], []
+        if split != "train":  # An empty view would score as perfect.
+            shots = [shot for shot in shots if result.answer(*shot).labels.any()] or shots
         for view, frame in shots:
             camera = result.camera(view, frame)
             lens = replace(camera.lens.resized(*sizes[view]), width=width, height=height)

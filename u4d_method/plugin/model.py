@@ -91,10 +91,10 @@ class MeshModel(Model):
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
-        """Colours are compared where both the meshes and the masks have an instance."""
+        """Colours are compared where the masks have an instance."""
         photo, masked = batch["image"].to(self.device), batch["mask"][..., 0].to(self.device)
         drawn = outputs["accumulation"][..., 0] > 0
-        metrics = {"psnr": float(psnr(outputs["rgb"], photo, drawn & masked))}
+        metrics = {"psnr": float(psnr(outputs["rgb"], photo, masked))}
         metrics["silhouette_iou"] = float(((drawn & masked).sum() + 1) / ((drawn | masked).sum() + 1))
         return metrics, {
             "img": torch.cat([photo, outputs["rgb"]], dim=1),

@@ -8,7 +8,7 @@ from scipy.interpolate import make_interp_spline
 
 from nerfstudio_onthego.core.console import track
 from u4d_method.priors.association import Finding, Sightings, associate
-from u4d_method.priors.body import ADULT_LENGTH, PERSON, Actor, body_length
+from u4d_method.priors.body import ADULT_LENGTH, PERSON, Actor, body_length, complete
 from u4d_method.priors.detections import UNNAMED, AnchorBoxes, Keypoints, box_iou
 from u4d_method.priors.trajectories import Trajectory, link, smooth_skeleton
 from u4d_method.rig.footage import Footage
@@ -20,6 +20,8 @@ WORN = ("backpack", "handbag", "tie", "hat", "shoe", "eye glasses")
 
 _JOINT_TOLERANCE, _CENTRE_TOLERANCE = 0.06, 0.3
 """Of a detection's size."""
+_UNSEEN = 1e-3
+"""The confidence of a joint that fewer than two views show."""
 _SHORTEST_STAY = 0.2
 """Seconds for which enough cameras must agree on an actor."""
 
@@ -34,6 +36,7 @@ def find_people(footage: Footage, keypoints: Keypoints) -> dict[int, list[Findin
             extents.append(np.array([np.hypot(*np.ptp(p[p[:, 2] > 0, :2], axis=0)) + 1 for p in people[-1]]))
         distinct: list[Finding] = []
         for finding in associate(Sightings.of(footage.cameras_at(frame), people, extents), _JOINT_TOLERANCE):
+            finding = replace(finding, joints=complete(finding.joints, finding.confidence > _UNSEEN))
             if not any(_is_echo(finding, other) for other in distinct):
                 distinct.append(finding)
         return distinct
@@ -65,6 +68,7 @@ def track_people(footage: Footage, people: dict[int, list[Finding]], unit: float
                 joints[frame], confidence[frame] = finding.joints, finding.confidence
             stay, smooth = slice(min(trajectory), max(trajectory) + 1), np.full_like(joints, np.nan)
             smooth[stay] = smooth_skeleton(joints[stay], confidence[stay], footage.frame_rate)
+            smooth = complete(smooth, confidence.max(0) > _UNSEEN)
             size = float(np.median(body_length(smooth[stay])))
             actors.append(Actor(id=0, category=PERSON, joints=smooth, confidence=confidence, size=size))
     return actors
@@ -151,7 +155,9 @@ def _moves(trajectory: Trajectory) -> bool:
     """Whether the object gets far from its usual place more than once, which a stray detection does not."""
     places = np.array([finding.joints[0] for finding in trajectory.values()])
     distances = np.sort(np.linalg.norm(places - np.median(places, axis=0), axis=-1))
-    return distances[-2] > max(0.1, 0.5 * np.median([finding.diameter for finding in trajectory.values()]))
+    return len(distances) > 1 and distances[-2] > max(
+        0.1, 0.5 * np.median([finding.diameter for finding in trajectory.values()])
+    )
 
 
 def _colours(footage: Footage, actor: Actor) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Re-aiming cameras whose calibration is a little off: two centimetres are enough to carve away half an arm."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -38,20 +39,29 @@ def realign(
     return footage, [0.0] * len(errors)
 
 
+def is_astray(footage: Footage, view: int, people: list[Actor], keypoints: Keypoints) -> bool:
+    """Whether a view's detections are hardly ever near the people whom it should see."""
+    matched = [len(close) >= 5 for close in _residuals(footage, view, people, keypoints)]
+    return len(matched) >= 3 and sum(matched) < 0.15 * len(matched)
+
+
 def _joint_shift(footage: Footage, view: int, people: list[Actor], keypoints: Keypoints) -> tuple[list[float], float]:
-    """From the projected to the detected joints, in pixels and in metres."""
-    residuals = [np.zeros((1, 4))]
+    median = np.median(np.concatenate([np.zeros((1, 4)), *_residuals(footage, view, people, keypoints)]), axis=0)
+    return median[:2].tolist(), float(np.linalg.norm(median[2:]))
+
+
+def _residuals(footage: Footage, view: int, people: list[Actor], keypoints: Keypoints) -> Iterator[np.ndarray]:
+    """For each person in the image in each frame: from projected to nearby detected joints, in pixels and metres."""
     for frame, camera in enumerate(footage.cameras[view]):
         detected = keypoints[frame][view]
         for person in (person for person in people if person.is_present(frame) and len(detected)):
             pixels, depth = project(camera, person.joints[frame])
-            misses = detected[..., :2] - pixels
-            metres = misses * (depth / camera.lens.fx)[:, None]
-            close = (np.linalg.norm(metres, axis=-1) < 0.12) & (detected[..., 2] > 0.5)
-            own = close.sum(1).argmax()
-            residuals.append(np.hstack([misses[own], metres[own]])[close[own]])
-    median = np.median(np.concatenate(residuals), axis=0)
-    return median[:2].tolist(), float(np.linalg.norm(median[2:]))
+            if in_image(camera.lens, pixels).mean() > 0.5:
+                misses = detected[..., :2] - pixels
+                metres = misses * (depth / camera.lens.fx)[:, None]
+                close = (np.linalg.norm(metres, axis=-1) < 0.12) & (detected[..., 2] > 0.3)
+                own = close.sum(1).argmax()
+                yield np.hstack([misses[own], metres[own]])[close[own]]
 
 
 def _explained(footage: Footage, people: list[Actor], masks: AnchorMasks) -> int:

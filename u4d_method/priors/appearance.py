@@ -89,7 +89,7 @@ def fit_appearance(footage: Footage, masks: AnchorMasks, view: int, frames: rang
         for label in labels:
             colours[label].append(image[~grow(found != label, 1)])
     models = {label: ColourModel.fit(np.concatenate(found)) for label, found in colours.items()}
-    if not footage.is_fixed(view):
+    if not footage.fixed[view]:
         return Appearance(models, None)
 
     def write_plate(path: Path) -> None:

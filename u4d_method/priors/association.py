@@ -45,8 +45,10 @@ class Sightings:
         return Sightings(*(values[index] for values in vars(self).values()))
 
     def mirrored(self) -> "Sightings":
-        order = MIRRORED if self.direction.shape[1] > 1 else [0]
-        return Sightings(self.view, self.origin, self.direction[:, order], self.confidence[:, order], self.extent)
+        order = MIRRORED if self.direction.shape[-2] > 1 else [0]
+        return Sightings(
+            self.view, self.origin, self.direction[..., order, :], self.confidence[..., order], self.extent
+        )
 
     def errors(self, points: np.ndarray) -> np.ndarray:
         """[..., n, joints] for candidate joints [..., joints, 3]; large behind a camera."""
@@ -74,10 +76,16 @@ def intersect(origin: np.ndarray, direction: np.ndarray, weight: np.ndarray) -> 
 def associate(sightings: Sightings, tolerance: float, *, same_size: bool = False) -> list[Finding]:
     """Let each pair of views propose things, and take the best supported first."""
     pairs, proposals = _propose(sightings)
+
+    def costs(among: Sightings) -> np.ndarray:
+        weight = sightings.confidence[pairs].min(0)[:, None]
+        return np.min([_mean_error(s, proposals, weight, tolerance) for s in (among, among.mirrored())], axis=0)
+
+    plausible = (costs(sightings[pairs.T]) < tolerance).all(1)  # Most pairs do not even agree with themselves.
+    pairs, proposals = pairs[:, plausible], proposals[plausible]
     if not len(proposals):
         return []
-    weight = sightings.confidence[pairs].min(0)[:, None]
-    cost = np.min([_mean_error(s, proposals, weight, tolerance) for s in (sightings, sightings.mirrored())], axis=0)
+    cost = costs(sightings)
     diameters = np.linalg.norm(proposals.mean(1)[:, None] - sightings.origin[:, 0], axis=-1) * sightings.extent[:, 0]
     if same_size:
         own = np.take_along_axis(diameters, pairs.T, axis=1).mean(1, keepdims=True)

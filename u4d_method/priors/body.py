@@ -61,6 +61,25 @@ def body_length(joints: np.ndarray) -> np.ndarray:
     return np.linalg.norm(np.diff(chain, axis=-3), axis=-1).sum(-2).mean(-1)
 
 
+def complete(joints: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Joints [..., 17, 3] with those not `known` [17] put where they are in someone who stands straight."""
+    if known.all() or not known.any():
+        return joints
+    j, head = np.moveaxis(joints, -2, 0).copy(), list(range(5))
+
+    def middle(group: list[int], otherwise: np.ndarray) -> np.ndarray:
+        return j[group][known[group]].mean(0) if known[group].any() else otherwise
+
+    neck = middle(SHOULDERS, j[known].mean(0))
+    pelvis = middle(HIPS, neck + 2.4 * (neck - middle(head, neck)))
+    for group, place in ((SHOULDERS, neck), (HIPS, pelvis), (head, middle(head, neck + 0.4 * (neck - pelvis)))):
+        j[np.array(group)[~known[group]]] = place
+    for (upper, lower), share in zip(LIMBS, np.repeat([0.58, 0.52, 0.86, 0.84], 2), strict=True):
+        if not known[lower]:
+            j[lower] = j[upper] + share * (pelvis - neck)
+    return np.moveaxis(j, 0, -2)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Actor:
     """A person, or an object as a single joint inside one ball."""
@@ -92,12 +111,17 @@ class Actor:
     @cached_property
     def cores(self) -> np.ndarray:
         """Radii within which the actor is certain to be solid. Skulls vary least, and hats mislead masks most."""
-        return self.radii * np.where(np.arange(len(self.radii)) == _HEAD, 0.7, 0.45)
+        return self.radii * np.where(np.arange(len(self.radii)) == _HEAD, 0.7, 0.45) * self.is_person
 
     @property
     def links(self) -> list[tuple[int, int]]:
         """Pairs of bones that hold together at the second one's first end."""
         return _BONE_LINKS if self.is_person else []
+
+    @property
+    def limbs(self) -> list[list[int]]:
+        """The bones of each arm and leg."""
+        return [[first, first + 1, first + 2] for first in (3, 6, 10, 13)] if self.is_person else []
 
     def bones(self, frame: int) -> np.ndarray:
         """[bones, 2, 3]"""

@@ -30,7 +30,7 @@ def carry_masks(
     carried, gaps = np.zeros((len(bones) + 1, *image.shape[:2]), np.float32), np.array([b.gap for b in bones.values()])
     if not np.isfinite(gaps).any():
         return carried
-    box, total = window(np.isfinite(gaps).any(0)), np.zeros((), np.float32)
+    box, total = window(np.isfinite(gaps).any(0)), np.zeros_like(carried)
     owner = np.where(gaps.min(0) < 0.06, foremost(list(bones.values())), -1)[box]
     after = bisect_left(masks.frames, frame)
     for anchor in masks.frames[max(after - 1, 0) : after + 1]:
@@ -44,8 +44,7 @@ def carry_masks(
             change = cv2.absdiff(warp(source, flow, corner(box)), image[box]).astype(np.float32)
             error = cv2.blur(cv2.transform(change, np.full((1, 3), 1 / 3)), (3, 3))
             weight = 1 / (1 + (error / _COLOUR_NOISE) ** 2) ** 2 / abs(anchor - frame)
-            total = total + weight
-            for plane, result in zip(planes, carried, strict=True):
-                result[box] += weight * warp(plane, flow, corner(box))
-    carried[:, *box] /= total
-    return carried
+            for index in np.flatnonzero([*(actor.is_present(anchor) for actor in bones), True]):
+                carried[index][box] += weight * warp(planes[index], flow, corner(box))
+                total[index][box] += weight
+    return carried / (total + 1e-12)

@@ -9,7 +9,7 @@ from nerfstudio_onthego.core.console import say
 from nerfstudio_onthego.core.errors import InputError
 from u4d_method.priors import detections
 from u4d_method.priors.actors import estimate_unit, find_people, identify, track_objects, track_people
-from u4d_method.priors.alignment import NOTICEABLE, realign
+from u4d_method.priors.alignment import NOTICEABLE, is_astray, realign
 from u4d_method.priors.body import Actor
 from u4d_method.priors.masks import STRANGER, AnchorMasks, adopt_anchors, segment_anchors
 from u4d_method.priors.supplied import FilesByFrame, find_keypoints, find_masks
@@ -78,6 +78,12 @@ def find_priors(rig: Rig, footage: Footage, sources: Sources, settings: MethodCo
             f"{rig.root} shows nobody on whom {MIN_CAMERAS} cameras agree. "
             "Check that people are in view, and that the calibration and any keypoints belong to these recordings."
         )
+    for view, feed in enumerate(rig.feeds):
+        if is_astray(footage, view, people, keypoints):
+            raise InputError(
+                f"{feed.files[0]} shows people elsewhere than the other cameras put them. "
+                "Check its calibration, size, name and timing, or remove it."
+            )
     if unit_name == "":
         say(f"The calibration is in no common unit. Judging by the people's size, one unit is {unit:.4g} m.")
     elif unit_name:

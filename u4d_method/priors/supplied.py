@@ -9,6 +9,7 @@ import numpy as np
 from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.files import read_json
 from nerfstudio_onthego.core.images import open_image
+from u4d_method.priors.trajectories import LONGEST_GAP
 from u4d_method.rig.calibration import malformed
 from u4d_method.rig.records import Rig
 from u4d_method.rig.video import list_files
@@ -35,6 +36,8 @@ def find_masks(rig: Rig) -> FilesByFrame | None:
     common = sorted(set.intersection(*map(set, files)))
     if not common:
         raise InputError(f"{rig.root / 'masks'} has no frame with a mask for every camera. Add some, or remove it.")
+    if max(np.diff([0, *common, rig.frames - 1])) > LONGEST_GAP * rig.frame_rate:
+        raise InputError(f"{rig.root / 'masks'} leaves over {LONGEST_GAP} s without a mask for every camera. Add more.")
     for feed, masks in zip(rig.feeds, files, strict=True):
         size = feed.cameras[0].lens.width, feed.cameras[0].lens.height
         for frame in common:
@@ -89,8 +92,9 @@ def _find(rig: Rig, kind: str, suffix: str) -> FilesByFrame | None:
         # One file a frame goes by order. Fewer go by the numbers of the images, or of a video's frames from 0.
         stems = [] if isinstance(feed.source, Path) else [re.findall(r"[0-9]+", path.stem) for path in feed.source]
         numbers = [int(digits[-1]) for digits in stems] if stems and all(stems) else list(range(rig.frames))
-        if len(numbered) == rig.frames == max(numbered) - min(numbered) + 1:
-            numbers = sorted(numbered)
+        is_whole = len(numbered) >= rig.frames and len(numbered) == max(numbered) - min(numbered) + 1
+        if is_whole and (len(numbered) == rig.frames or not stems):
+            numbers = sorted(numbered)[: rig.frames]
         found.append({frame: numbered[number] for frame, number in enumerate(numbers) if number in numbered})
         if not found[-1]:
             raise InputError(f"{folder} has no {suffix} file for any frame. Add them, or remove {rig.root / kind}.")

@@ -1,7 +1,7 @@
 """The recording as the stages see it: decoded once, at working size, one file an image."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -47,9 +47,13 @@ class Footage:
     def cameras_at(self, frame: int) -> list[Camera]:
         return [feed[frame] for feed in self.cameras]
 
-    def is_fixed(self, view: int) -> bool:
-        first = self.cameras[view][0]
-        return all(c.lens == first.lens and np.allclose(c.to_world, first.to_world) for c in self.cameras[view])
+    @cached_property
+    def fixed(self) -> list[bool]:
+        """Which views keep their pose and lens throughout."""
+        return [
+            len({camera.lens for camera in feed}) == 1 and np.allclose([c.to_world for c in feed], feed[0].to_world)
+            for feed in self.cameras
+        ]
 
     def scaled(self, factor: float) -> Self:
         """The same footage in a world whose lengths are multiplied by `factor`."""

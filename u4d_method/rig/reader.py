@@ -66,7 +66,8 @@ def _calibrated_feeds(root: Path, calibration: Calibration, notices: list[str]) 
     videos = [path for folder in ("videos", "hdVideos", ".") for path in list_files(root / folder, VIDEO_SUFFIXES)]
     folders = sorted((root / "images").glob("*/"), key=natural_order)
     sequences = {folder.name: images for folder in folders if (images := list_files(folder, IMAGE_SUFFIXES))}
-    sources = {path.stem: path for path in reversed(videos)} or sequences
+    sources = max({path.stem: path for path in reversed(videos)}, sequences, key=len)
+    _refuse_gaps(sequences if sources is sequences else {})
     if not sources:
         raise InputError(f"{root} holds no recordings. Put them in videos/, or in images/<camera>/.")
     feeds, claimed = [], dict[str, str]()
@@ -81,6 +82,19 @@ def _calibrated_feeds(root: Path, calibration: Calibration, notices: list[str]) 
         else:
             feeds.append(Feed(name=name, source=sources[name], cameras=(calibration.cameras[match],)))
     return feeds
+
+
+def _refuse_gaps(sequences: dict[str, tuple[Path, ...]]) -> None:
+    """An image that only some cameras lack would put all their later ones a frame early."""
+    gaps = {}
+    for images in sequences.values():
+        steps = np.diff([float(re.findall("[0-9]+", f"0_{path.stem}")[-1]) for path in images])
+        if 2 * (steps == 1).sum() >= len(steps):
+            gaps[images] = set(np.flatnonzero(steps > 1).tolist())
+    for images, own in gaps.items():
+        for at in sorted(own):
+            if any(at not in others and at + 1 < len(other) for other, others in gaps.items()):
+                raise InputError(f"The image after {images[at]} is missing. Restore it, or drop it from every camera.")
 
 
 def _match_name(name: str, candidates: list[str]) -> str | None:

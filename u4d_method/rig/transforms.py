@@ -1,5 +1,6 @@
 """nerfstudio's transforms.json with a time a frame: rigs whose cameras may move."""
 
+import os
 from pathlib import Path
 
 from nerfstudio_onthego.capture.transforms import read_lens, read_pose
@@ -21,7 +22,7 @@ def read_transforms(path: Path, notices: list[str]) -> tuple[list[Feed], float |
         if "time" not in entry:
             raise InputError(f"{path}: frame {number} has no time. U4D needs one; for a still scene use onthego.")
         with malformed(path, f"frame {number}"):
-            image = path.parent / entry["file_path"].replace("\\", "/")
+            image = Path(os.path.normpath(path.parent / entry["file_path"].replace("\\", "/")))
             with open_image(image) as picture:
                 camera = Camera(read_lens(entry, picture.size), read_pose(entry["transform_matrix"]))
             time = round(float(entry["time"]), 6)

@@ -57,9 +57,10 @@ class RayCaster:
         import open3d
 
         self.threads = threads
-        self.scene: Any = open3d.t.geometry.RaycastingScene(nthreads=threads)
+        scene: Any = open3d.t.geometry.RaycastingScene(nthreads=threads)
         for mesh in meshes:
-            self.scene.add_triangles(mesh.vertices.astype(np.float32), mesh.faces.astype(np.uint32))
+            scene.add_triangles(mesh.vertices.astype(np.float32), mesh.faces.astype(np.uint32))
+        self.scene = scene
 
     def cast(self, origins: np.ndarray, directions: np.ndarray) -> dict[str, np.ndarray]:
         """Open3D's answer for rays [n, 3]. `t_hit` counts lengths of the direction, and is infinite for a miss."""

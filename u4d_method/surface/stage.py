@@ -14,6 +14,7 @@ from nerfstudio_onthego.core.cache import cached
 from nerfstudio_onthego.core.files import read_json
 from u4d_method.joint.stage import Answers
 from u4d_method.priors.body import Actor
+from u4d_method.priors.capsules import capsule_distance
 from u4d_method.priors.stage import Priors
 from u4d_method.rig.footage import Footage
 from u4d_method.rig.projection import in_image, project
@@ -59,9 +60,21 @@ def stays(footage: Footage, actor: Actor) -> list[range]:
     return [range(run.start, run.stop) for (run,) in runs]
 
 
-def carry(actor: Actor, frames: range, keys: list[int], cloud: Callable[[int], Cloud]) -> Iterator[tuple[int, Mesh]]:
-    """Start at the most slender key frame, where the fewest limbs are merged or bloated, and go both ways."""
-    seed = max(keys, key=lambda frame: _slenderness(cloud(frame)))
+def openness(actor: Actor, frame: int, cloud: Cloud) -> float:
+    """How well a frame's surface would serve for all: limbs that are merged in it would stay joined by a web."""
+    bones, gaps = actor.bones(frame), [np.zeros(1)]
+    for limb in actor.limbs:
+        distance, _ = capsule_distance(bones[limb, 1], np.delete(bones, limb, axis=0), np.delete(actor.radii, limb))
+        gaps.append(distance - actor.radii[limb])
+    # Area over volume to the power of 2/3, up to a factor, as the points are evenly spread. Bloated shapes score low.
+    slenderness = len(cloud.points) / abs(((cloud.points - cloud.points.mean(0)) * cloud.normals).sum()) ** (2 / 3)
+    return float(slenderness * (0.03 + np.concatenate(gaps).clip(0, 0.1).mean()))
+
+
+def carry(
+    actor: Actor, frames: range, keys: list[int], seed: int, cloud: Callable[[int], Cloud]
+) -> Iterator[tuple[int, Mesh]]:
+    """From the key frame `seed`, both ways."""
     first = Template.of(cloud(seed), actor, seed)
     yield seed, first.mesh
     for step, stop in ((1, frames.stop), (-1, frames.start - 1)):
@@ -92,18 +105,15 @@ def paint(mesh: Mesh, cloud: Cloud) -> np.ndarray:
     return cloud.colours[seen][KDTree(cloud.points[seen]).query(mesh.vertices)[1]].round().astype(np.uint8)
 
 
-def _slenderness(cloud: Cloud) -> float:
-    """Area over volume to the power of 2/3, up to a factor: the points are evenly spread."""
-    return len(cloud.points) / abs(((cloud.points - cloud.points.mean(0)) * cloud.normals).sum()) ** (2 / 3)
-
-
 def _build(priors: Priors, actor: Actor, answers: Answers, folder: Path) -> None:
     folder.mkdir()
     key_frames, cloud = [], partial(answers.cloud, actor)
     for frames in stays(priors.footage, actor):
         keys = choose_key_frames(priors.footage, actor, priors.masks, frames)
-        key_frames += keys
-        for frame, mesh in carry(actor, frames, keys, cloud):
+        anchors = {*keys, *set(priors.masks.frames).intersection(frames)}
+        seed = max(sorted(anchors), key=lambda frame: openness(actor, frame, cloud(frame)))
+        key_frames += sorted({*keys, seed})
+        for frame, mesh in carry(actor, frames, keys, seed, cloud):
             vertices, faces = mesh.vertices.astype(np.float32), mesh.faces.astype(np.int32)
             np.savez(folder / f"{frame:06d}.npz", vertices=vertices, faces=faces, colours=paint(mesh, cloud(frame)))
     (folder / _KEY_FRAMES).write_text(json.dumps(key_frames))

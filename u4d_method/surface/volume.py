@@ -20,6 +20,8 @@ _ROUNDING = 0.004
 """A body's cross-section is round where silhouettes leave corners, so they combine by a soft maximum this wide."""
 _MANY = 10
 """Cameras from which one can be spared."""
+_LEAD = float(np.exp(0.006 / _ROUNDING))
+"""Among many, one view carves at most 6 mm deeper than the rest."""
 _PARDON = 0.02
 """Metres inside a capsule from which no single view can carve."""
 
@@ -77,10 +79,15 @@ def carve(actor: Actor, frame: int, silhouettes: list[Silhouette], slack: float 
     standoff, _ = capsule_distance(points, bones, actor.radii)
     core, _ = capsule_distance(points, bones, np.maximum(actor.cores, spacing))
 
-    # One view may be wrong anywhere. So the worst has no say where there are many, nor well inside the capsules.
-    veto = np.zeros_like(standoff) if len(silhouettes) >= _MANY else np.minimum(standoff + _PARDON, FAR)
-    veto = np.exp(veto.clip(min=-FAR) / _ROUNDING)
+    # One view may be wrong anywhere. So the worst cannot carve well inside a person's capsules, nor, where there are
+    # many, much deeper than the rest.
+    veto = np.exp((standoff + (_PARDON if actor.is_person else np.inf)).clip(-FAR, FAR) / _ROUNDING)
     weights, worst = np.zeros((2, len(points)), np.float32)
+
+    def total(at: np.ndarray) -> np.ndarray:
+        say = np.minimum(worst[at], veto[at])
+        return weights[at] + (np.minimum(say, weights[at] * _LEAD) if len(silhouettes) >= _MANY else say)
+
     witnessed = np.zeros((len(silhouettes), len(points)), bool)
     alive = np.flatnonzero(standoff < reach)
     for view, silhouette in enumerate(silhouettes):
@@ -88,9 +95,7 @@ def carve(actor: Actor, frame: int, silhouettes: list[Silhouette], slack: float 
         weight = np.exp((distance - slack).clip(-FAR, FAR) / _ROUNDING)
         weight, worst[alive] = np.minimum(weight, worst[alive]), np.maximum(weight, worst[alive])
         weights[alive] += weight
-        total = weights[alive] + np.minimum(worst[alive], veto[alive])
-        alive = alive[(total < 0.99 * np.exp(FAR / _ROUNDING)) | (core[alive] < spacing)]
-    weights = weights[alive] + np.minimum(worst[alive], veto[alive])
+        alive = alive[(total(alive) < 0.99 * np.exp(FAR / _ROUNDING)) | (core[alive] < spacing)]
 
     # Views confine a place only across their rays. The less they do so along any one ray, the closer it must keep
     # to the capsules. A whole ring of n cameras scores n/2, and two opposite ones nothing.
@@ -98,7 +103,7 @@ def carve(actor: Actor, frame: int, silhouettes: list[Silhouette], slack: float 
     rays = (rays / np.linalg.norm(rays, axis=-1, keepdims=True)).astype(np.float32)
     confinement = ((1 - (rays @ rays.T) ** 2) @ witnessed[:, alive]).min(0)
     leeway = np.interp(confinement, [0, 0.75, 1.5, 2.5], [0.005, 0.025, 0.25 * reach, 0.8 * reach])
-    distance = np.maximum(_ROUNDING * np.log(weights + 1e-9), standoff[alive] - leeway)
+    distance = np.maximum(_ROUNDING * np.log(total(alive) + 1e-9), standoff[alive] - leeway)
     return Volume(origin, spacing, cells[alive], distance.astype(np.float32), core[alive])
 
 
