@@ -9,6 +9,7 @@ import numpy as np
 OPENGL_TO_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])
 """Right-multiply a camera-to-world matrix by this to change its camera axes, either way."""
 
+_EYE = np.eye(3)
 _UNDISTORT_UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-6)
 
 
@@ -75,7 +76,7 @@ class Lens:
             plane = np.zeros_like(flat)
             for _ in range(10 if self.octic else 1):
                 rest = flat - self._octic_shift(plane)
-                plane = cv2.undistortPointsIter(rest, self.matrix, self._coefficients, None, None, _UNDISTORT_UNTIL)
+                plane = cv2.undistortPointsIter(rest, self.matrix, self._coefficients, _EYE, _EYE, _UNDISTORT_UNTIL)
         return np.concatenate([plane, np.ones_like(plane[..., :1])], axis=-1).reshape(*np.shape(pixels)[:-1], 3)
 
 

@@ -4,6 +4,9 @@ Encodings are laid out [level, point, feature] and levels are visited one at a t
 cache. The MLP works on blocks whose activations never leave it.
 """
 
+# numba's stubs cannot match starred arguments.
+# mypy: disable-error-code="call-arg, arg-type"
+
 from typing import Any
 
 import numpy as np

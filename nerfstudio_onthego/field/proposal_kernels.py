@@ -32,9 +32,9 @@ def _lattice_points(ray: np.ndarray, side: int, out: np.ndarray) -> None:
 @njit(fastmath=True, forceinline=True)
 def _cell(points: np.ndarray, index: int, side: int) -> tuple[Any, ...]:
     """The first of each of the four pairs of voxels round a probe, their weights, and the weight within a pair."""
-    x = min(max(np.int64(points[0, index]), 0), side - 2)
-    y = min(max(np.int64(points[1, index]), 0), side - 2)
-    z = min(max(np.int64(points[2, index]), 0), side - 2)
+    x = min(max(int(points[0, index]), 0), side - 2)
+    y = min(max(int(points[1, index]), 0), side - 2)
+    z = min(max(int(points[2, index]), 0), side - 2)
     fx, fy, fz = points[0, index] - np.float32(x), points[1, index] - np.float32(y), points[2, index] - np.float32(z)
     at = x + side * (y + side * z)
     pairs = np.uint64(at), np.uint64(at + side), np.uint64(at + side * side), np.uint64(at + side * side + side)
@@ -107,6 +107,6 @@ class March(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         grad_grid = torch.zeros(ctx.side, ctx.side, ctx.side)
-        saved = (tensor.detach().numpy() for tensor in ctx.saved_tensors)
-        _march_backward(ctx.side, *saved, grad.contiguous().numpy(), grad_grid.numpy().ravel())
+        rays, depths, weights = (tensor.detach().numpy() for tensor in ctx.saved_tensors)
+        _march_backward(ctx.side, rays, depths, weights, grad.contiguous().numpy(), grad_grid.numpy().ravel())
         return grad_grid, None, None

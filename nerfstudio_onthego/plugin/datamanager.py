@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 import torch
 import tyro
@@ -17,7 +17,8 @@ from nerfstudio_onthego.capture.views import View, load_view, load_views
 from nerfstudio_onthego.plugin.dataparser import CaptureParser, CaptureParserConfig, PhotoDataset
 from nerfstudio_onthego.uncertainty.features import DEFAULT_MODEL, Features, load_features
 
-Hidden = tyro.conf.Suppress
+Setting = TypeVar("Setting")
+Hidden = Annotated[Setting, tyro.conf.Suppress]
 
 
 @dataclass

@@ -43,8 +43,8 @@ def export_run(config_path: Path, folder: Path) -> None:
             continue
         lens = photo.camera.lens
         pinhole = covering_pinhole(lens)
-        beta = model.uncertainty.beta_map(features.grid(index), pinhole.height, pinhole.width)
-        beta, threshold = warp(beta.numpy(force=True), pinhole, lens), float(model.uncertainty.threshold)
+        straight = model.uncertainty.beta_map(features.grid(index), pinhole.height, pinhole.width)
+        beta, threshold = warp(straight.numpy(force=True), pinhole, lens), float(model.uncertainty.threshold)
         distractors = distractor_mask(beta / threshold, render, read_rgb(photo.path, (lens.width, lens.height)))
         write_png(folder / "masks" / f"{photo.name}.png", np.where(distractors, 0, 255).astype(np.uint8))
         write_png(folder / "uncertainty" / f"{photo.name}.png", uncertainty_picture(beta))

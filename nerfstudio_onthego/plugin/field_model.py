@@ -39,7 +39,7 @@ class FieldModel(StaticModel):
     def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
         return super().get_param_groups() | self.field.parameter_groups()
 
-    def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:
+    def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:  # type: ignore[override]
         origins, stage = ray_bundle.origins, Stage(self.progress)
         directions = torch.nn.functional.normalize(ray_bundle.directions, dim=-1)
         near = self.config.radiance.near if ray_bundle.nears is None else ray_bundle.nears

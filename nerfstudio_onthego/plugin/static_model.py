@@ -10,7 +10,7 @@ from nerfstudio.utils.colormaps import apply_depth_colormap
 from torch import Tensor
 
 from nerfstudio_onthego.core.errors import InputError, exit_on_input_error
-from nerfstudio_onthego.plugin.datamanager import Hidden
+from nerfstudio_onthego.plugin.datamanager import CaptureDataManager, Hidden
 from nerfstudio_onthego.plugin.metrics import image_metrics
 from nerfstudio_onthego.uncertainty.config import UncertaintyConfig
 from nerfstudio_onthego.uncertainty.features import Features
@@ -56,7 +56,7 @@ class StaticModel(Model):
         self, training_callback_attributes: TrainingCallbackAttributes
     ) -> list[TrainingCallback]:
         pipeline, trainer = training_callback_attributes.pipeline, training_callback_attributes.trainer
-        assert pipeline and trainer
+        assert pipeline and trainer and isinstance(pipeline.datamanager, CaptureDataManager)
         if pipeline.datamanager.views and self.uncertainty:  # Reads the photos either way, before the clock starts.
             self.features = pipeline.datamanager.features
         self._in_training_run, total = True, trainer.config.max_num_iterations

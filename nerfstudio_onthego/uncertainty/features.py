@@ -72,7 +72,7 @@ def load_features(
     for photo in track(photos, "DINOv2 features"):
         shape = token_grid(photo.shape[1], photo.shape[0], limit)
         grids.append(np.load(cached(folder / f"{cache_key(photo, shape)}.npy", partial(write, photo, shape))))
-    return Features(grids, [photo.shape[1::-1] for photo in photos], device)
+    return Features(grids, [(photo.shape[1], photo.shape[0]) for photo in photos], device)
 
 
 def _load_network(model: str, device: torch.device | str) -> nn.Module:

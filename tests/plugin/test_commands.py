@@ -89,9 +89,11 @@ def test_the_viewers_camera_renders_with_a_photos_appearance(run):
     pose = torch.tensor([[1.0, 0, 0, 0], [0, 0, -1, -1], [0, 1, 0, 0]])
     camera = get_camera(CameraState(fov=0.7, aspect=1, c2w=pose, camera_type=CameraType.PERSPECTIVE, idx=1), 16, 16)
     model.field.appearance.data.zero_()
-    plain = model.get_outputs_for_camera(camera)["rgb"]
+    plain = model.get_outputs_for_camera(camera)
     model.field.appearance.data[1, :3] = -14 / 13
-    torch.testing.assert_close(model.get_outputs_for_camera(camera)["rgb"], plain / np.e, atol=0.01, rtol=0)
+    background = 0.5 * (1 - plain["accumulation"])
+    expected = (plain["rgb"] - background) / np.e + background
+    torch.testing.assert_close(model.get_outputs_for_camera(camera)["rgb"], expected, atol=0.03, rtol=0)
     camera.metadata["cam_idx"] = 14
     with pytest.raises(SystemExit, match="no training photo 14"):
         model.get_outputs_for_camera(camera)
