@@ -42,7 +42,7 @@ onthego_splat = MethodSpecification(
             "opacities": adam_group(5e-2, final_share=0.3),
             "features_dc": adam_group(2e-2, final_share=0.3),
             "features_rest": adam_group(3e-3, final_share=0.3),
-            "exposure": adam_group(2e-3, final_share=0.3),
+            "exposure": adam_group(3e-3, final_share=0.3),
             "uncertainty": adam_group(2e-3),
         },
     ),

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import cv2
 import numpy as np
 import torch
+import tyro
 from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import OrientedBox
@@ -21,7 +22,6 @@ from nerfstudio_onthego.core.cameras import Camera, Lens
 from nerfstudio_onthego.core.errors import InputError, exit_on_input_error
 from nerfstudio_onthego.core.undistort import covering_pinhole
 from nerfstudio_onthego.plugin.cameras import from_nerfstudio
-from nerfstudio_onthego.plugin.datamanager import Hidden
 from nerfstudio_onthego.plugin.splat_datamanager import SplatDataManager
 from nerfstudio_onthego.plugin.static_model import StaticModel, StaticModelConfig
 from nerfstudio_onthego.splats import densify, rays
@@ -45,7 +45,7 @@ class SplatModelConfig(StaticModelConfig):
     """The cap on Gaussians, which bounds memory and the time of a step. 0 suits it to the device and the steps."""
     sh_degree: Literal[0, 1, 2, 3] = 3
     """The degree of the spherical harmonics that let colour depend on direction."""
-    eval_num_rays_per_chunk: Hidden[int] = 0
+    eval_num_rays_per_chunk: tyro.conf.Suppress[int] = 0
 
 
 class SplatModel(StaticModel, SplatfactoModel):
@@ -100,6 +100,7 @@ class SplatModel(StaticModel, SplatfactoModel):
         given = training_callback_attributes
         assert given.pipeline and given.trainer and given.optimizers
         data, optimisers, steps = given.pipeline.datamanager, given.optimizers, given.trainer.config.max_num_iterations
+        assert isinstance(data, SplatDataManager)
         if not self.num_points:
             self._start(data)
         callbacks = super().get_training_callbacks(given)
@@ -193,8 +194,8 @@ class SplatModel(StaticModel, SplatfactoModel):
             axis = -camera.camera_to_worlds.reshape(3, 4)[:, 2]
             bundle.directions = torch.where(bundle.directions.isnan(), axis, bundle.directions)
             picture = self._look_along(bundle, obb_box)
-        if (photo := (camera.metadata or {}).get("cam_idx")) is not None:
-            picture = picture._replace(colour=self.exposure(picture.colour, int(photo)))
+        if (photo := self.requested_photo(camera.metadata)) is not None:
+            picture = picture._replace(colour=self.exposure(picture.colour, photo))
         return _outputs(picture)
 
     @torch.no_grad()

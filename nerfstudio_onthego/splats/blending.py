@@ -6,7 +6,7 @@ two threads add to the same number, which makes results independent of the threa
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import prange
@@ -111,7 +111,7 @@ def _place(batch: np.ndarray, row: int, tile: _Tile) -> _Splat:
 def _edge(splat: _Splat, column: int, side: float) -> float:
     """How far down (side 1) or up (side −1) the ellipse goes in the strip that starts at `column`."""
     left = np.float32(column) - splat.x
-    dx = min(max(side * splat.lowest_at, left), left + np.float32(WIDTH - 1))
+    dx: Any = min(max(side * splat.lowest_at, left), left + np.float32(WIDTH - 1))
     room = max(splat.level - np.float32(MIN_LEVEL) - splat.fall_x * dx * dx, np.float32(0))
     return splat.y + splat.slope * dx + side * np.sqrt(room / splat.fall_y)
 

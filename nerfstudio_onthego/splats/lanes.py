@@ -21,12 +21,13 @@ WIDTH = 8
 Lanes: TypeAlias = Any
 """What annotations call the type, which Python itself never sees."""
 
-inlined = numba.njit(
-    forceinline=True, fastmath={"contract"}, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
+_UNWRAPPED: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+inlined: Any = numba.njit(forceinline=True, **_UNWRAPPED, **_OPTIONS)
 """For the helpers of kernels."""
-kernel = numba.njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
-parallel_kernel = numba.njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy", parallel=True)
+kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)
+parallel_kernel = numba.njit(cache=True, nogil=True, parallel=True, **_OPTIONS)
+_intrinsic: Any = intrinsic  # numba's annotations count the typing context as an argument.
 
 _INT = ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_INT, WIDTH)
@@ -87,7 +88,7 @@ _define_operator(operator.and_, lambda builder, a, b: builder.and_(a, b), _MASK)
 
 
 def _unary(emit: Callable[[ir.IRBuilder, ir.Value], ir.Value], result: types.Type = _LANES) -> Any:
-    @intrinsic
+    @_intrinsic
     def function(typing: Any, x: Any) -> Any:
         return result(x), lambda context, builder, *call: emit(builder, *_broadcast(context, builder, *call))
 
@@ -122,7 +123,7 @@ total = _unary(_emit_total, types.float32)
 """The sum over the lanes."""
 
 
-@intrinsic
+@_intrinsic
 def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         return builder.select(*_broadcast(context, builder, signature, values))
@@ -136,7 +137,7 @@ def _elements(context: Any, builder: ir.IRBuilder, kind: types.Array, array: ir.
     return context.make_array(kind)(context, builder, array)
 
 
-@intrinsic
+@_intrinsic
 def load(typing: Any, array: Any, start: Any) -> Any:
     """`array.flat[start : start + WIDTH]`"""
 
@@ -147,7 +148,7 @@ def load(typing: Any, array: Any, start: Any) -> Any:
     return _LANES(array, types.intp), emit
 
 
-@intrinsic
+@_intrinsic
 def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     """`array.flat[start : start + WIDTH] = lanes`"""
 
@@ -168,7 +169,7 @@ def _column(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) ->
     return [builder.gep(builder.gep(table.data, [builder.mul(row, width)]), [column]) for row in rows]
 
 
-@intrinsic
+@_intrinsic
 def gather(typing: Any, table: Any, row: Any, column: Any) -> Any:
     """`table[row : row + WIDTH, column]`"""
 
@@ -181,7 +182,7 @@ def gather(typing: Any, table: Any, row: Any, column: Any) -> Any:
     return _LANES(table, types.intp, types.intp), emit
 
 
-@intrinsic
+@_intrinsic
 def scatter(typing: Any, table: Any, row: Any, column: Any, lanes: Any) -> Any:
     """`table[row : row + WIDTH, column] = lanes`"""
 

@@ -1,7 +1,6 @@
 """Differentiable pictures of Gaussians through a pinhole: our kernels on a CPU, gsplat's on CUDA."""
 
 import math
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -90,11 +89,10 @@ def _rasterise_cuda(gaussians: Gaussians, camera: Camera, background: Tensor, pu
     )
     centres = details["means2d"]
     if pull is not None and centres.requires_grad:
-        # gsplat leaves `absgrad` on the tensor. A strong reference from its own hook would never be collected.
-        reference = weakref.ref(centres)
+        held = [centres]  # gsplat leaves `absgrad` on this object. Its own hook must let go of it, or it leaks.
 
         def copy_pull(gradient: Tensor) -> None:
-            pull.copy_(reference().absgrad[0])  # type: ignore[union-attr]
+            pull.copy_(held.pop().absgrad[0])
 
         centres.register_hook(copy_pull)
     return Picture(planes[0, ..., :3].permute(2, 0, 1), planes[0, ..., 3], accumulation[0, ..., 0])

@@ -12,17 +12,17 @@ from torch.nn.functional import grid_sample
 
 from nerfstudio_onthego.core.cameras import Camera, Lens
 from nerfstudio_onthego.core.undistort import covering_pinhole, warp
+from nerfstudio_onthego.field.space import FAR
 from nerfstudio_onthego.splats.gaussians import NEAR, Picture
 
 Draw: TypeAlias = Callable[[Camera], Picture]
 
-FAR = 1000.0
-"""The depth of a pixel that shows mostly background."""
 _SAME_DEPTH = 0.02
 _FACES = Rotation.from_euler("xy", [(0, 0), (0, 90), (0, 180), (0, 270), (90, 0), (270, 0)], degrees=True).as_matrix()
 
 
 def mean_depth(picture: Picture) -> Tensor:
+    """FAR where a pixel shows mostly background."""
     return torch.where(picture.accumulation > 0.5, picture.depth / picture.accumulation, FAR)
 
 

@@ -74,5 +74,5 @@ def _lining(view: View, seeds: np.ndarray, points: np.ndarray, random: np.random
     if len(seed_depths) >= 5:
         depths = np.median(seed_depths[KDTree(seed_pixels).query(pixels, 5)[1]], axis=1)
     else:  # The frame puts the subject at the origin.
-        depths = max(np.linalg.norm(view.camera.centre), 0.5) * random.uniform(0.7, 1.6, len(pixels))
+        depths = max(float(np.linalg.norm(view.camera.centre)), 0.5) * random.uniform(0.7, 1.6, len(pixels))
     return view.camera.centre + depths[:, None] * view.camera.directions(pixels)

@@ -18,6 +18,7 @@ from nerfstudio.scripts import train
 from nerfstudio.scripts.eval import ComputePSNR
 from nerfstudio.scripts.exporter import ExportGaussianSplat, ExportPointCloud, ExportTSDFMesh
 from nerfstudio.scripts.render import DatasetRender, RenderInterpolated
+from nerfstudio.viewer.utils import CameraState, get_camera
 from skimage.metrics import peak_signal_noise_ratio as psnr
 
 from nerfstudio_onthego.capture.layouts import read_capture
@@ -194,6 +195,15 @@ def test_a_camera_with_no_centre_is_refused(pipeline):
     camera = Cameras(torch.eye(4)[None, :3], 16.0, 16.0, 8.0, 8.0, 16, 16, camera_type=CameraType.ORTHOPHOTO)
     with pytest.raises(SystemExit, match="no single centre"):
         pipeline.model.get_outputs_for_camera(camera)
+
+
+@pytest.mark.parametrize("kind", [CameraType.PERSPECTIVE, CameraType.FISHEYE, CameraType.EQUIRECTANGULAR])
+def test_the_viewers_cameras_render(pipeline, kind):
+    pose = pipeline.datamanager.eval_dataset.cameras.camera_to_worlds[0]
+    camera = get_camera(CameraState(fov=0.7, aspect=1.5, c2w=pose, camera_type=kind), 31, 47)
+    outputs = pipeline.model.get_outputs_for_camera(camera)
+    assert [tuple(outputs[name].shape) for name in ("rgb", "depth")] == [(31, 47, 3), (31, 47, 1)]
+    assert outputs["rgb"].std() > 0.03
 
 
 def test_cropping_as_the_viewer_does(pipeline):
