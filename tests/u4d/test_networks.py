@@ -32,7 +32,8 @@ def test_vitpose_gives_17_joints_round_each_box(tmp_path, footage):
     views = [Boxes(corners, ["person", "person", "chair"]), *[Boxes(corners[:0], [])] * 4]
     keypoints = estimate_keypoints(footage, {0: views}, PoseEstimator(str(tmp_path / "model")), tmp_path)
     assert [found.shape for found in keypoints[3]] == [(2, 17, 3), *[(0, 17, 3)] * 4]
-    assert np.median(np.abs(keypoints[3][0][..., :2] - [[(50, 70)], [(210, 160)]]), axis=1).max() < 50
+    # Random heat maps peak anywhere in the padded box, which reaches 37 by 50 pixels from its middle.
+    assert np.median(np.abs(keypoints[3][0][..., :2] - [[(50, 70)], [(210, 160)]]), axis=1).max() < 55
 
 
 def test_a_model_that_cannot_be_had_names_the_ways_out(tmp_path):
