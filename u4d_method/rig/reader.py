@@ -66,7 +66,8 @@ def _calibrated_feeds(root: Path, calibration: Calibration, notices: list[str]) 
     videos = [path for folder in ("videos", "hdVideos", ".") for path in list_files(root / folder, VIDEO_SUFFIXES)]
     folders = sorted((root / "images").glob("*/"), key=natural_order)
     sequences = {folder.name: images for folder in folders if (images := list_files(folder, IMAGE_SUFFIXES))}
-    sources = max({path.stem: path for path in reversed(videos)}, sequences, key=len)
+    by_stem = {path.stem: path for path in reversed(videos)}
+    sources = sequences if len(sequences) > len(by_stem) else by_stem
     _refuse_gaps(sequences if sources is sequences else {})
     if not sources:
         raise InputError(f"{root} holds no recordings. Put them in videos/, or in images/<camera>/.")
