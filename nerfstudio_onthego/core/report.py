@@ -28,9 +28,18 @@ class Figure:
 
 
 @dataclass(frozen=True)
+class Bar:
+    """A table's cell, filled from the left to a share from 0 to 1."""
+
+    text: str
+    share: float
+
+
+@dataclass(frozen=True)
 class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
+    """A cell is a `Bar`, or is shown as text."""
     flagged: Sequence[int] = ()
     """The rows to highlight."""
     folded: str = ""

@@ -9,7 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from nerfstudio_onthego.core.report import Chart, Curve, Figure, Picture, Report, Section, Strip, Table, round_ticks
+from nerfstudio_onthego.core.report import (
+    Bar,
+    Chart,
+    Curve,
+    Figure,
+    Picture,
+    Report,
+    Section,
+    Strip,
+    Table,
+    round_ticks,
+)
 
 
 def page_of(folder, *blocks, text="plain"):
@@ -32,7 +43,7 @@ def test_text_never_becomes_markup(tmp_path):
     def page(text):
         strip = Strip([Picture.of(np.zeros((4, 4), np.uint8), text)], text, text)
         chart = Chart(text, [Curve(text, [0, 1], [0, 1], colour=text)], text)
-        return page_of(tmp_path, strip, chart, Table([text], [[text]], folded=text), text=text)
+        return page_of(tmp_path, strip, chart, Table([text] * 2, [[text, Bar(text, 1)]], folded=text), text=text)
 
     odd = page('Tom & "Jerry\'s" <b class=x>{{ 7 * 7 }} é')
     assert structure(odd) == structure(page("plain"))
