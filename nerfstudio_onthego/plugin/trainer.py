@@ -1,9 +1,9 @@
 """nerfstudio's trainer made fit for any device, for resuming, and for bad input. Shared by all our methods."""
 
 import json
-import signal
+import os
+import shlex
 import sys
-import threading
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,14 +16,19 @@ from nerfstudio.configs.base_config import LoggingConfig, ViewerConfig
 from nerfstudio.engine import trainer as stock
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackLocation
 from nerfstudio.engine.optimizers import Optimizers
+from nerfstudio.utils import writer
 
 from nerfstudio_onthego.core.console import say
-from nerfstudio_onthego.core.errors import InputError, exit_on_input_error
-from nerfstudio_onthego.core.files import atomic_path
+from nerfstudio_onthego.core.errors import InputError, exit_on_input_error, report_full_disk
+from nerfstudio_onthego.core.files import atomic_path, sweep
+from nerfstudio_onthego.plugin.interruptions import StopSignals, quiet_full_disk_in_threads
+from nerfstudio_onthego.plugin.moved import config_being_loaded, follow
 from nerfstudio_onthego.plugin.optimizers import DecayConfig
 
 FORMAT_VERSION = 1
 LOOPBACK = "127.0.0.1"
+_NEXT_CONFIG = ".next-config.yml"
+"""The config of a run that takes over an earlier one's folder, until it has a checkpoint of its own."""
 
 
 def checkpoint_steps(folder: Path) -> list[int]:
@@ -36,6 +41,8 @@ class TrainerConfig(stock.TrainerConfig):
 
     _target: type = field(default_factory=lambda: Trainer)
     format_version: tyro.conf.Suppress[int] = FORMAT_VERSION
+    moved_to: tyro.conf.Suppress[Path | None] = None
+    """The run's folder, once that is no longer where it was begun."""
     vis: Literal[
         "viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet", "viewer_legacy"
     ] = "viewer+tensorboard"
@@ -59,13 +66,22 @@ class TrainerConfig(stock.TrainerConfig):
 
     @exit_on_input_error()
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """On loading config.yml, point at the run's newest checkpoint, whatever else lies in that folder."""
+        """On loading config.yml, point at the run in which it lies, and there at the newest checkpoint."""
         vars(self).update(state)
         if self.format_version > FORMAT_VERSION:
             raise InputError(f"{self.get_base_dir()} was stored by a newer release. Upgrade nerfstudio-onthego.")
-        if self.output_dir.is_absolute() and (steps := checkpoint_steps(self.get_checkpoint_dir())):
+        if not self.output_dir.is_absolute():
+            return
+        if path := config_being_loaded():
+            runs = (folder for folder in path.parents[:2] if checkpoint_steps(folder / self.relative_model_dir))
+            if (run := next(runs, None)) and run != self.get_base_dir().resolve():
+                follow(self, run)
+        if steps := checkpoint_steps(self.get_checkpoint_dir()):
             self.load_dir, self.load_checkpoint = self.get_checkpoint_dir(), None
             self.load_step = steps[-1]
+
+    def get_base_dir(self) -> Path:
+        return self.moved_to or super().get_base_dir()
 
     def resolve(self) -> None:
         """Settle what depends on the machine and the input, so that config.yml holds it. Subclasses add to this."""
@@ -91,10 +107,18 @@ class TrainerConfig(stock.TrainerConfig):
     @exit_on_input_error()
     def save_config(self) -> None:
         requested = replace(self.machine)
+        sweep(self.output_dir / "cache", depth=2)
+        sweep(self.get_base_dir().parent, depth=1)
         self.resolve()
         # The device as asked for, so that a run begun on a laptop resumes on a GPU.
-        with atomic_path(self.get_base_dir() / "config.yml") as scratch:
-            scratch.write_text(yaml.dump(replace(self, machine=requested)), "utf-8")
+        text = yaml.dump(replace(self, machine=requested))
+        folder = self.get_checkpoint_dir()
+        source = self.load_dir or (self.load_checkpoint and self.load_checkpoint.resolve().parent)
+        replaces_a_run = checkpoint_steps(folder) and source != folder.resolve()
+        with atomic_path(self.get_base_dir() / (_NEXT_CONFIG if replaces_a_run else "config.yml")) as scratch:
+            scratch.write_text(text, "utf-8")
+        if not replaces_a_run:
+            (self.get_base_dir() / _NEXT_CONFIG).unlink(missing_ok=True)
 
 
 class Trainer(stock.Trainer):
@@ -102,8 +126,13 @@ class Trainer(stock.Trainer):
 
     @exit_on_input_error()
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
-        super().setup(test_mode)
-        self._interrupted = False
+        # nerfstudio keeps these for the process, so a second run would also write into the first one's log.
+        writer.EVENT_WRITERS.clear()
+        writer.EVENT_STORAGE.clear()
+        quiet_full_disk_in_threads()
+        with report_full_disk(self.base_dir):
+            super().setup(test_mode)
+        self._stop = StopSignals(on_signal=self._wake)
         self.callbacks.append(TrainingCallback([TrainingCallbackLocation.AFTER_TRAIN_ITERATION], self._after_step))
 
     def setup_optimizers(self) -> Optimizers:
@@ -126,30 +155,27 @@ class Trainer(stock.Trainer):
         self.step, self._began = max(0, self._start_step - 1), time.perf_counter()
         self.config.max_num_iterations = max(0, total - self._start_step)
         try:
-            super().train()
+            with report_full_disk(self.base_dir):
+                super().train()
         finally:
             self.config.max_num_iterations = total
+            self._stop.release()
 
     def _after_step(self, step: int) -> None:
-        """From the first finished step on, Ctrl-C waits for the end of a step and saves it."""
+        """From the first finished step on, Ctrl-C and SIGTERM wait for the end of a step and save it."""
         if step == self._start_step:
-            self._handle_interrupts(self._on_interrupt)
-        if self._interrupted:
+            self._stop.hold()
+        if self._stop.received:
             self.save_checkpoint(step)
-            say(f"Saved step {step}. To continue, run the same command with --load-dir {self.checkpoint_dir}")
-            sys.exit(130)
+            command = f"ns-train {self.config.method_name} --load-config {shlex.quote(f'{self.base_dir}/config.yml')}"
+            say(f"Saved step {step}. To continue: {command}")
+            sys.exit(128 + self._stop.received)
 
-    def _on_interrupt(self, *_: object) -> None:
-        self._interrupted, self.training_state = True, "training"
-        self._handle_interrupts(signal.default_int_handler)
-
-    @staticmethod
-    def _handle_interrupts(handler: Any) -> None:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, handler)
+    def _wake(self) -> None:
+        """A run that is paused in the viewer would never reach the end of a step."""
+        self.training_state = "training"
 
     def _after_train(self) -> None:
-        self._handle_interrupts(signal.default_int_handler)
         timing = {
             "steps": self.step + 1 - self._start_step,
             "rays_per_step": self.pipeline.datamanager.get_train_rays_per_batch(),
@@ -160,8 +186,8 @@ class Trainer(stock.Trainer):
         super()._after_train()
 
     def save_checkpoint(self, step: int) -> None:
-        """The last checkpoint stays whole until the new one is."""
-        folder = self.checkpoint_dir
+        """The last checkpoint stays whole until the new one is, and never lies beside another run's config."""
+        folder, next_config = self.checkpoint_dir, self.base_dir / _NEXT_CONFIG
         path = folder / f"step-{step:09d}.ckpt"
         with atomic_path(path, staging=self.base_dir) as scratch:
             self.checkpoint_dir = scratch.parent
@@ -171,6 +197,17 @@ class Trainer(stock.Trainer):
                 raise OSError("the disk is full or failing") from error
             finally:
                 self.checkpoint_dir = folder
+            with scratch.open("ab") as stream:  # After a power cut, the rename could be on the disk without the data.
+                os.fsync(stream.fileno())
+            if next_config.exists():
+                _remove_checkpoints(folder)
+                next_config.replace(self.base_dir / "config.yml")
         if self.config.save_only_latest_checkpoint:
-            for older in set(folder.glob("step-*.ckpt")) - {path}:
-                older.unlink()
+            _remove_checkpoints(folder, but=path)
+        if self.training_state == "completed":
+            self._stop.release()
+
+
+def _remove_checkpoints(folder: Path, *, but: Path | None = None) -> None:
+    for path in set(folder.glob("step-*.ckpt")) - {but}:
+        path.unlink()
