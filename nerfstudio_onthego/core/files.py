@@ -1,4 +1,4 @@
-"""Reading users' JSON, and writing so that no reader ever sees half a result."""
+"""Reading users' text and JSON, and writing so that no reader ever sees half a result."""
 
 import json
 import os
@@ -24,11 +24,20 @@ _NO_ROOM = 1 << 16
 """Free bytes below which a disk counts as full."""
 
 
-def read_json(path: Path) -> Any:
+def read_text(path: Path) -> str:
+    """UTF-8, -16 or -32, with or without a byte-order mark."""
     try:
-        return json.loads(path.read_bytes())
+        content = path.read_bytes()
+        return content.decode(json.detect_encoding(content))
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not Unicode text ({error}). Save it as UTF-8.") from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({error}). Repair it or export it again.") from error
 

@@ -1,9 +1,8 @@
-"""Every format gives the same cameras, and every flaw is put right or named."""
+"""Flaws in a rig are put right or named; users' priors; projection. test_layouts.py has the formats."""
 
 import json
 from dataclasses import replace
 
-import av
 import cv2
 import numpy as np
 import pytest
@@ -13,11 +12,11 @@ from PIL import Image
 
 from nerfstudio_onthego.core.cameras import OPENGL_TO_OPENCV, Camera
 from nerfstudio_onthego.core.errors import InputError
+from nerfstudio_onthego.core.video import decode_video
 from u4d_method.demo.rig import write_calibration, write_video
 from u4d_method.priors.supplied import find_keypoints, find_masks, read_keypoints, read_mask
 from u4d_method.rig.projection import lift, project, sample
 from u4d_method.rig.reader import read_rig
-from u4d_method.rig.video import decode
 
 POINTS = np.random.default_rng(0).uniform((-0.7, -0.7, 0.2), (0.7, 0.7, 1.7), (30, 3))
 
@@ -45,16 +44,7 @@ def write_toml(rig, ring, size, prefix=b""):
 
 
 def rewrite_video(path, change, **options):
-    write_video(path, change(list(decode(path))), **options)
-
-
-def test_easymocap_also_as_windows_saves_it(rig_copy, ring):
-    for path in rig_copy.glob("*.yml"):
-        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
-    (rig_copy / "videos/._cam0.mp4").write_bytes(b"resource fork")
-    rig = read_rig(rig_copy)
-    assert (rig.frames, rig.frame_rate, rig.notices) == (4, 30, ())
-    assert_same_cameras(rig, ring)
+    write_video(path, change(list(decode_video(path))), **options)
 
 
 def test_toml_with_other_names_and_a_padded_size(rig_copy, ring):
@@ -68,24 +58,6 @@ def test_toml_with_other_names_and_a_padded_size(rig_copy, ring):
 def test_scaled_videos_scale_the_lens(rig_copy, ring):
     write_toml(rig_copy, [Camera(c.lens.resized(840, 720), c.to_world) for c in ring], (840, 720))
     assert_same_cameras(read_rig(rig_copy), ring)
-
-
-def test_panoptic_in_centimetres_with_unrecorded_cameras(rig_copy, ring):
-    (rig_copy / "intri.yml").unlink()
-    (rig_copy / "hdVideos").mkdir()
-    entries = []
-    for index, camera in enumerate([*ring, ring[0]]):
-        pose = camera.from_world
-        entries.append(
-            {"name": f"00_{index:02d}", "type": "hd", "resolution": [280, 240], "K": opencv_matrix(camera)}
-            | {"distCoef": camera.lens.distortion, "R": pose[:3, :3].tolist(), "t": (100 * pose[:3, 3:]).tolist()}
-        )
-    for index in range(len(ring)):
-        (rig_copy / f"videos/cam{index}.mp4").rename(rig_copy / f"hdVideos/hd_00_{index:02d}.mp4")
-    (rig_copy / "calibration_take.json").write_text(json.dumps({"cameras": entries}))
-    rig = read_rig(rig_copy)
-    assert (rig.metres_per_unit, rig.notices) == (0.01, ())
-    assert_same_cameras(rig, ring, unit=0.01)
 
 
 def test_transforms_with_moving_cameras_in_any_order(tmp_path, ring):
@@ -133,28 +105,6 @@ def test_what_cannot_be_put_right_gets_one_line(rig_copy, ring, damage, message)
     with pytest.raises(InputError, match=message) as raised:
         read_rig(rig_copy)
     assert "\n" not in str(raised.value)
-
-
-def test_an_image_missing_from_one_camera_is_named(rig_copy):
-    for video in sorted(rig_copy.glob("videos/*")):
-        (rig_copy / "images" / video.stem).mkdir(parents=True)
-        for frame in range(4):
-            Image.new("RGB", (280, 240)).save(rig_copy / f"images/{video.stem}/{frame}.png")
-        video.replace(rig_copy / "preview.mp4")
-    assert read_rig(rig_copy).frames == 4
-    (rig_copy / "images/cam2/2.png").unlink()
-    with pytest.raises(InputError, match=r"after .*cam2/1\.png is missing"):
-        read_rig(rig_copy)
-
-
-def test_a_phone_video_is_turned_as_opencv_shows_it(tmp_path, sights):
-    with av.open(str(tmp_path / "phone.mp4"), "w") as container:
-        stream = container.add_stream("h264", rate=30, width=280, height=240)
-        stream.set_display_rotation(-90)
-        container.mux(stream.encode(av.VideoFrame.from_ndarray(sights[0][0].image, format="rgb24")))
-        container.mux(stream.encode())
-    [image] = decode(tmp_path / "phone.mp4")
-    assert np.abs(image.astype(int) - cv2.rotate(sights[0][0].image, cv2.ROTATE_90_CLOCKWISE)).mean() < 4
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 """The recording as the stages see it: decoded once, at working size, one file an image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
-import cv2
 import numpy as np
 from PIL import Image
 
@@ -14,16 +14,22 @@ from nerfstudio_onthego.core.cache import cache_key, cached
 from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.images import read_rgb
+from u4d_method.rig.placements import Placements
+from u4d_method.rig.recordings import Size, decode
 from u4d_method.rig.records import Feed, Rig
-from u4d_method.rig.video import decode
 from u4d_method.workers import run_jobs
+
+REVISION = 2
+"""Part of the frames' key: raise it when they come to be decoded differently."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Footage:
+    """Neither reading a frame nor sending this to a worker costs more on a longer take."""
+
     folders: tuple[Path, ...]
     """One a view, named by its content."""
-    cameras: tuple[tuple[Camera, ...], ...]
+    cameras: tuple[Sequence[Camera], ...]
     """[view][frame], at working size."""
     frame_rate: float
 
@@ -35,11 +41,9 @@ class Footage:
     def frames(self) -> int:
         return len(self.cameras[0])
 
-    @property
+    @cached_property
     def key(self) -> str:
-        poses = np.array([[camera.to_world for camera in feed] for feed in self.cameras])
-        lenses = [list(map(repr, dict.fromkeys(camera.lens for camera in feed))) for feed in self.cameras]
-        return cache_key([folder.name for folder in self.folders], poses, lenses, self.frame_rate)
+        return cache_key([folder.name for folder in self.folders], [feed.key for feed in self._feeds], self.frame_rate)
 
     def image(self, view: int, frame: int) -> np.ndarray:
         return read_rgb(image_path(self.folders[view], frame))
@@ -50,16 +54,20 @@ class Footage:
     @cached_property
     def fixed(self) -> list[bool]:
         """Which views keep their pose and lens throughout."""
-        return [
-            len({camera.lens for camera in feed}) == 1 and np.allclose([c.to_world for c in feed], feed[0].to_world)
-            for feed in self.cameras
-        ]
+        return [feed.is_fixed for feed in self._feeds]
 
     def scaled(self, factor: float) -> Self:
         """The same footage in a world whose lengths are multiplied by `factor`."""
-        scale = np.ones((4, 4))
-        scale[:3, 3] = factor
-        return replace(self, cameras=tuple(tuple(Camera(c.lens, c.to_world * scale) for c in f) for f in self.cameras))
+        return replace(self, cameras=tuple(feed.edited(partial(_scaled, factor)) for feed in self._feeds))
+
+    def shifted(self, shifts: Sequence[Sequence[float]]) -> Self:
+        """The same footage with so many pixels (x, y) added to each view's principal point."""
+        edits = (partial(_shifted, *shift) for shift in shifts)
+        return replace(self, cameras=tuple(feed.edited(edit) for feed, edit in zip(self._feeds, edits, strict=True)))
+
+    @property
+    def _feeds(self) -> list[Placements]:
+        return [Placements.of(feed) for feed in self.cameras]
 
 
 def image_path(folder: Path, frame: int) -> Path:
@@ -73,21 +81,34 @@ def decode_rig(rig: Rig, cache: Path, *, resolution: int, workers: int) -> Foota
         lens = feed.cameras[0].lens
         scale = min(1, resolution / max(lens.width, lens.height))
         size = round(lens.width * scale), round(lens.height * scale)
-        cameras.append(tuple(Camera(camera.lens.resized(*size), camera.to_world) for camera in feed.cameras))
+        cameras.append(feed.cameras.edited(partial(_resized, size)).stored(cache / "cameras"))
         jobs.append(partial(_decode_feed, feed, size, cache))
     folders = run_jobs(jobs, "Decoding", workers=workers)
     return Footage(folders=tuple(folders), cameras=tuple(cameras), frame_rate=rig.frame_rate)
 
 
-def _decode_feed(feed: Feed, size: tuple[int, int], cache: Path) -> Path:
+def _decode_feed(feed: Feed, size: Size, cache: Path) -> Path:
     frames = len(feed.cameras)
 
     def write(folder: Path) -> None:
         folder.mkdir()
-        for frame, image in enumerate(islice(decode(feed.source), frames)):
-            small = Image.fromarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA))
-            small.save(image_path(folder, frame), quality=98, subsampling=0)
+        for frame, image in enumerate(islice(decode(feed, size), frames)):
+            Image.fromarray(image).save(image_path(folder, frame), quality=98, subsampling=0)
         if not image_path(folder, frames - 1).exists():
             raise InputError(f"{feed.files[0]} is damaged: it ends before frame {frames}. Copy or encode it again.")
 
-    return cached(cache / "frames" / cache_key(feed.files, size, frames), write)
+    return cached(cache / "frames" / cache_key(REVISION, feed.files, feed.upright, size, frames), write)
+
+
+def _resized(size: Size, camera: Camera) -> Camera:
+    return Camera(camera.lens.resized(*size), camera.to_world)
+
+
+def _scaled(factor: float, camera: Camera) -> Camera:
+    to_world = camera.to_world.copy()
+    to_world[:3, 3] *= factor
+    return Camera(camera.lens, to_world)
+
+
+def _shifted(x: float, y: float, camera: Camera) -> Camera:
+    return Camera(replace(camera.lens, cx=camera.lens.cx + x, cy=camera.lens.cy + y), camera.to_world)
