@@ -18,6 +18,8 @@ class Patches:
     """[patches]: which view each is from."""
     pixels: Tensor
     """[patches, side, side, 2]: column and row."""
+    places: Tensor
+    """The same as shares of the view's width and height."""
     rgb: Tensor
     """[patches, side, side, 3] in 0..1."""
     valid: Tensor
@@ -60,7 +62,8 @@ class PatchSampler:
         corners = torch.where(corners < 0, corners % self._stride, corners)
         pixels = torch.minimum(corners[:, None, None] + self._offsets[:side, :side], sizes[:, None, None] - 1)
         flat = self._starts[views, None, None] + pixels[..., 1] * sizes[:, 0, None, None] + pixels[..., 0]
-        return Patches(view=views, pixels=pixels, rgb=self._rgb[flat] / 255, valid=self._valid[flat])
+        places = (pixels + 0.5) / sizes[:, None, None]
+        return Patches(view=views, pixels=pixels, places=places, rgb=self._rgb[flat] / 255, valid=self._valid[flat])
 
     def rays(self, patches: Patches, *, jitter: bool = False) -> tuple[Tensor, Tensor]:
         """Origins and unit directions [rays, 3], through the pixels' centres or through random points in them."""

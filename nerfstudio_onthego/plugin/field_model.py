@@ -8,11 +8,13 @@ from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.model_components import renderers
 from torch import Tensor
 
+from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.field.config import FieldConfig
 from nerfstudio_onthego.field.radiance import BACKGROUND, RadianceField, Rendering
 from nerfstudio_onthego.field.schedule import Stage
 from nerfstudio_onthego.field.space import FAR, Rays
 from nerfstudio_onthego.plugin.static_model import StaticModel, StaticModelConfig
+from nerfstudio_onthego.uncertainty.agenda import Agenda
 
 
 @dataclass
@@ -28,6 +30,7 @@ class FieldModelConfig(StaticModelConfig):
 
 class FieldModel(StaticModel):
     config: FieldModelConfig
+    agenda = Agenda(shares=(0.2, 0.35, 0.6), pixels=16_000, total_pixels=2_000_000)
 
     def populate_modules(self) -> None:
         super().populate_modules()
@@ -57,6 +60,18 @@ class FieldModel(StaticModel):
             "depth": depth,
             "normals": (normals / 2 + 0.5).clamp(0, 1),
         }
+
+    @torch.no_grad()
+    def draw(self, camera: Camera, photo: int | None = None) -> tuple[Tensor, Tensor]:
+        steps = torch.tensor(camera.directions(camera.lens.pixel_centres()), dtype=torch.float, device=self.device)
+        lengths, centre = steps.norm(dim=-1, keepdim=True), steps.new_tensor(camera.centre)
+        chunks = []
+        for directions in (steps / lengths).view(-1, 3).split(self.config.eval_num_rays_per_chunk):
+            rays = Rays.between(centre.expand_as(directions), directions, self.config.radiance.near)
+            rendering = self.field(rays, Stage(self.progress), photo)
+            chunks.append(torch.cat([rendering.over(BACKGROUND), rendering.depth()], dim=-1))
+        colour, distance = torch.cat(chunks).view(*steps.shape[:2], 4).split([3, 1], dim=-1)
+        return colour.clamp(0, 1), (distance / lengths)[..., 0]
 
     def get_loss_dict(
         self, outputs: dict[str, Any], batch: dict[str, Any], metrics_dict: Any = None

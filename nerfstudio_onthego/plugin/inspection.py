@@ -6,10 +6,11 @@ import numpy as np
 
 from nerfstudio_onthego.core.images import read_rgb
 from nerfstudio_onthego.core.undistort import covering_pinhole, warp
-from nerfstudio_onthego.plugin.cameras import to_nerfstudio
 from nerfstudio_onthego.plugin.datamanager import CaptureDataManager
 from nerfstudio_onthego.plugin.static_model import StaticModel
+from nerfstudio_onthego.uncertainty.errors import coarse_error
 from nerfstudio_onthego.uncertainty.masks import distractor_mask, uncertainty_picture
+from nerfstudio_onthego.uncertainty.outline import Evidence
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,15 +28,20 @@ class Inspection:
 def inspect_photo(model: StaticModel, data: CaptureDataManager, index: int) -> Inspection:
     """For training photo `index`. The model must be in evaluation mode."""
     source = data.dataparser.capture.train[index]
-    lens, camera = source.camera.lens, to_nerfstudio([source.camera])
-    camera.metadata = {"cam_idx": index}
+    lens = source.camera.lens
     photo = read_rgb(source.path, (lens.width, lens.height))
-    render = model.get_outputs_for_camera(camera.to(model.device))["rgb"]
-    render = (255 * render.numpy(force=True)).round().astype(np.uint8)
+    colours = model.draw(source.camera, index)[0].contiguous().numpy(force=True)
+    render = (255 * colours).round().astype(np.uint8)
     if not model.uncertainty:
         return Inspection(photo=photo, render=render)
-    pinhole = covering_pinhole(lens)
-    straight = model.uncertainty.beta_map(data.features.grid(index), pinhole.height, pinhole.width)
-    beta = warp(straight.numpy(force=True), pinhole, lens)
-    distractors = distractor_mask(beta / float(model.uncertainty.threshold), render, photo)
+    pinhole, grid = covering_pinhole(lens), data.features.grid(index)
+    size = pinhole.height, pinhole.width
+    beta = warp(model.uncertainty.beta_map(grid, *size).numpy(force=True), pinhole, lens)
+    if review := model.uncertainty.verdict:
+        seen = photo / np.float32(255)
+        expected = warp(review.expected_map(index, size), pinhole, lens)
+        evidence = Evidence(photo=seen, render=colours, error=coarse_error(colours, seen), expected=expected)
+        distractors = evidence.outline(warp(review.likeness(grid, size), pinhole, lens))
+    else:
+        distractors = distractor_mask(beta / float(model.uncertainty.threshold), render, photo)
     return Inspection(photo=photo, render=render, uncertainty=uncertainty_picture(beta), distractors=distractors)

@@ -29,6 +29,8 @@ class SplatRunConfig(CaptureRunConfig):
         model.max_gaussians = model.max_gaussians or min(max(per_step * self.max_num_iterations, 20_000), most)
         if model.max_gaussians < MIN_GAUSSIANS:
             raise InputError(f"A max-gaussians of {model.max_gaussians} shows nothing. Use {MIN_GAUSSIANS} or more.")
+        if model.uncertainty.ablation == "joint-loss":
+            raise InputError("The splats' loss passes no gradient to β. Study the joint loss with ns-train onthego.")
 
 
 onthego_splat = MethodSpecification(

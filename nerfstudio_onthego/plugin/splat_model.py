@@ -27,6 +27,7 @@ from nerfstudio_onthego.plugin.static_model import StaticModel, StaticModelConfi
 from nerfstudio_onthego.splats import densify, rays
 from nerfstudio_onthego.splats.exposure import Exposure
 from nerfstudio_onthego.splats.gaussians import DC, Gaussians, Picture
+from nerfstudio_onthego.uncertainty.agenda import Agenda
 
 HALF_SIZE_UNTIL = 0.3
 """The share of the run that trains on photos at half their size."""
@@ -53,6 +54,7 @@ class SplatModel(StaticModel, SplatfactoModel):
 
     config: SplatModelConfig  # type: ignore[assignment]
     background_color: Tensor
+    agenda = Agenda(shares=(0.1, 0.2, 0.35, 0.6), pixels=30_000, total_pixels=6_000_000)
 
     def populate_modules(self) -> None:
         super().populate_modules()
@@ -64,7 +66,7 @@ class SplatModel(StaticModel, SplatfactoModel):
         self.exposure = Exposure(self.num_train_data)
         self.register_buffer("background_color", torch.zeros(3))
         # The viewer abandons a render by raising an exception at any line, which numba's compiler would not survive.
-        self._draw(Camera(Lens(width=1, height=1, fx=1, fy=1, cx=0, cy=0), np.eye(4)))
+        self._rasterise(Camera(Lens(width=1, height=1, fx=1, fy=1, cx=0, cy=0), np.eye(4)))
 
     @property
     def gaussians(self) -> Gaussians:
@@ -160,14 +162,13 @@ class SplatModel(StaticModel, SplatfactoModel):
             _, losses["uncertainty_loss"] = self.uncertainty(
                 render_hwc[y, x], replace(patches, rgb=photo_hwc[y, x]), self.features, self.progress
             )
-            grid = self.features.grid(batch["index"])
-            weights = weights * self.uncertainty.weight_map(grid, render_hwc, photo_hwc, self.progress)
+            weights *= self.uncertainty.weight_map(self.features, batch["index"], render_hwc, photo_hwc, self.progress)
         # Only opaque Gaussians fit a photo over every background, so the scene looks the same in any viewer.
         shift = torch.from_numpy(np.random.default_rng(batch["step"]).random((3, 1, 1))).to(render) - 0.5
         render = render.addcmul(1 - picture.accumulation, shift)
         return losses | {"photo_loss": photometric_loss(render, photo, weights)}
 
-    def _draw(self, camera: Camera, crop: OrientedBox | None = None) -> Picture:
+    def _rasterise(self, camera: Camera, crop: OrientedBox | None = None) -> Picture:
         from nerfstudio_onthego.splats.rasteriser import rasterise
 
         gaussians, override = self.gaussians, renderers.BACKGROUND_COLOR_OVERRIDE
@@ -175,6 +176,15 @@ class SplatModel(StaticModel, SplatfactoModel):
             gaussians = gaussians.select(crop.within(gaussians.means))
         background = self.background_color if override is None else override.to(self.background_color)
         return rasterise(gaussians, camera, background)
+
+    def _through_lens(self, camera: Camera, crop: OrientedBox | None = None) -> Picture:
+        return rays.distort(self._rasterise(Camera(covering_pinhole(camera.lens), camera.to_world), crop), camera.lens)
+
+    @torch.no_grad()
+    def draw(self, camera: Camera, photo: int | None = None) -> tuple[Tensor, Tensor]:
+        picture = self._through_lens(camera)
+        colour = picture.colour if photo is None else self.exposure(picture.colour, photo)
+        return colour.clamp(0, 1).permute(1, 2, 0), rays.mean_depth(picture)
 
     def get_outputs(self, camera: Cameras | RayBundle) -> dict[str, Any]:
         if isinstance(camera, Cameras):
@@ -185,9 +195,7 @@ class SplatModel(StaticModel, SplatfactoModel):
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         """A perspective camera's depth is along its axis, as splatfacto's is. Any other's is along the rays."""
         if int(camera.camera_type) == CameraType.PERSPECTIVE.value:
-            ours = from_nerfstudio(camera)
-            picture = self._draw(Camera(covering_pinhole(ours.lens), ours.to_world), obb_box)
-            picture = rays.distort(picture, ours.lens)
+            picture = self._through_lens(from_nerfstudio(camera), obb_box)
         else:
             bundle = camera.generate_rays(camera_indices=0)
             # nerfstudio's fisheye divides by zero on its axis.
@@ -207,7 +215,7 @@ class SplatModel(StaticModel, SplatfactoModel):
         points = (bundle.origins + bundle.directions * bundle.fars / 2).reshape(-1, 3)
         chosen = self._cameras[:: math.ceil(len(self._cameras) / _TEXTURE_VIEWS)]
         cameras = [Camera(covering_pinhole(camera.lens), camera.to_world) for camera in chosen]
-        rgb = rays.surface_colours(self._draw, cameras, points).T.reshape(*bundle.shape, 3).clamp(0, 1)
+        rgb = rays.surface_colours(self._rasterise, cameras, points).T.reshape(*bundle.shape, 3).clamp(0, 1)
         return {"rgb": rgb, "depth": bundle.fars / 2, "accumulation": torch.ones_like(bundle.fars)}
 
     @property
@@ -226,7 +234,9 @@ class SplatModel(StaticModel, SplatfactoModel):
         planes = directions.new_empty(5, len(directions))
         for owner, centre in enumerate(centres):
             own = torch.from_numpy(owners.ravel() == owner).to(self.device)
-            planes[:, own] = rays.look_along(partial(self._draw, crop=crop), centre, directions[own], focal).stacked()
+            planes[:, own] = rays.look_along(
+                partial(self._rasterise, crop=crop), centre, directions[own], focal
+            ).stacked()
         return Picture.unstack(planes.view(5, *bundle.shape))
 
 

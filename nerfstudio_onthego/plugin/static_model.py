@@ -1,7 +1,7 @@
 """What every model of a static scene shares: the uncertainty, the run's progress and evaluation."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttributes, TrainingCallbackLocation
@@ -9,9 +9,12 @@ from nerfstudio.models.base_model import Model, ModelConfig
 from nerfstudio.utils.colormaps import apply_depth_colormap
 from torch import Tensor
 
+from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.core.errors import InputError, exit_on_input_error
 from nerfstudio_onthego.plugin.datamanager import CaptureDataManager, Hidden
 from nerfstudio_onthego.plugin.metrics import image_metrics
+from nerfstudio_onthego.plugin.photo_panel import PhotoPanel, photo_logger
+from nerfstudio_onthego.uncertainty.agenda import Agenda
 from nerfstudio_onthego.uncertainty.config import UncertaintyConfig
 from nerfstudio_onthego.uncertainty.features import Features
 from nerfstudio_onthego.uncertainty.model import Uncertainty
@@ -36,12 +39,20 @@ class StaticModel(Model):
     config: StaticModelConfig
     features: Features
     """Set when training starts with uncertainty on."""
+    agenda: ClassVar[Agenda]
 
     def populate_modules(self) -> None:
-        self.uncertainty = Uncertainty(self.config.uncertainty) if self.config.use_uncertainty else None
+        self.uncertainty = (
+            Uncertainty(self.config.uncertainty, self.num_train_data) if self.config.use_uncertainty else None
+        )
+        self.photo_panel = PhotoPanel()
         self.progress = 1.0
         """The share of training done."""
         self._in_training_run = False
+
+    def draw(self, camera: Camera, photo: int | None = None) -> tuple[Tensor, Tensor]:
+        """Colours [height, width, 3] and depths along the axis [height, width], with a training photo's appearance."""
+        raise NotImplementedError
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"progress": self.progress}
@@ -57,14 +68,19 @@ class StaticModel(Model):
     ) -> list[TrainingCallback]:
         pipeline, trainer = training_callback_attributes.pipeline, training_callback_attributes.trainer
         assert pipeline and trainer and isinstance(pipeline.datamanager, CaptureDataManager)
-        if pipeline.datamanager.views and self.uncertainty:  # Reads the photos either way, before the clock starts.
+        views = pipeline.datamanager.views
+        if views and self.uncertainty:  # Reads the photos either way, before the clock starts.
             self.features = pipeline.datamanager.features
         self._in_training_run, total = True, trainer.config.max_num_iterations
 
         def advance(step: int) -> None:
             self.progress = (step + 1) / total
+            if self.uncertainty and self.agenda.is_due(self.uncertainty.review, self.progress):
+                self.eval()
+                self.agenda.review(self.uncertainty, views, self.features, self.draw, self.progress)
+                self.train()
 
-        return [TrainingCallback([TrainingCallbackLocation.BEFORE_TRAIN_ITERATION], advance)]
+        return [TrainingCallback([TrainingCallbackLocation.BEFORE_TRAIN_ITERATION], advance), photo_logger(trainer)]
 
     @exit_on_input_error()
     def requested_photo(self, metadata: dict[str, Any] | None) -> int | None:

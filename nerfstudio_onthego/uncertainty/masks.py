@@ -8,7 +8,7 @@ from nerfstudio_onthego.uncertainty.model import MAX_BETA, relative_error
 
 
 def distractor_mask(suspicion: np.ndarray, render: np.ndarray, photo: np.ndarray) -> np.ndarray:
-    """[height, width], from β over its threshold and the RGB bytes of a view.
+    """[height, width], from β over its threshold and the RGB bytes of a view, for runs with no review.
 
     β says which things are distractors, and the pixels' own errors say where those end.
     """

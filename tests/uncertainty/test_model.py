@@ -29,7 +29,7 @@ def two_kinds_of_token(device):
 @pytest.mark.parametrize("recipe", ["gated", "paper"])
 def test_neither_loss_reaches_the_other_network(views, device, recipe):
     field = RadianceField(FieldConfig(finest=64, log2_rows=10, proposal_side=8), photos=3).to(device)
-    uncertainty = Uncertainty(UncertaintyConfig(recipe=recipe)).to(device)
+    uncertainty = Uncertainty(UncertaintyConfig(recipe=recipe), 3).to(device)
     sampler = PatchSampler(views, stride=4, device=device)
     patches = sampler.sample(8)
     rendering = field(Rays.between(*sampler.rays(patches), 0.05), Stage(0.5), patches.view.repeat_interleave(64))
@@ -45,10 +45,25 @@ def test_neither_loss_reaches_the_other_network(views, device, recipe):
         )
 
 
+@pytest.mark.parametrize("ablation", ["squared-error", "ordinary-ssim", "joint-loss", "no-neighbours"])
+def test_each_ablation_changes_what_is_learned(views, ablation):
+    patches = PatchSampler(views, stride=4, device="cpu").sample(8)
+    features, gradients = two_kinds_of_token("cpu"), []
+    for choice in "none", ablation:
+        torch.manual_seed(0)
+        uncertainty = Uncertainty(UncertaintyConfig(recipe="paper", ablation=choice), 3)
+        render = (0.9 * patches.rgb.flip(1)).requires_grad_()
+        weights, loss = uncertainty(render, patches, features, 0.5)
+        loss.backward()
+        assert (render.grad is not None) == weights.requires_grad == (choice == "joint-loss")
+        gradients.append(uncertainty.hidden[0].weight.grad)
+    assert not torch.allclose(*gradients, rtol=1e-3)
+
+
 def test_the_papers_beta_settles_at_twice_the_root_of_the_dissimilarity(views):
     patches = PatchSampler(views, stride=4, device="cpu").sample(8)
     features = Features([np.ones((1, 1, 384), np.float16)] * 3, [(64, 48)] * 3, "cpu")
-    uncertainty, render = Uncertainty(UncertaintyConfig(recipe="paper")).eval(), 0.6 * patches.rgb.flip(1)
+    uncertainty, render = Uncertainty(UncertaintyConfig(recipe="paper"), 3).eval(), 0.6 * patches.rgb.flip(1)
     optimizer = torch.optim.Adam(uncertainty.parameters(), lr=1e-3)
     for _ in range(300):
         optimizer.zero_grad()
@@ -62,7 +77,7 @@ def test_the_papers_beta_settles_at_twice_the_root_of_the_dissimilarity(views):
 
 def test_what_never_matches_is_shut_out_and_the_rest_keeps_its_weight(views, device):
     sampler, features = PatchSampler(views, stride=2, device=device), two_kinds_of_token(device)
-    uncertainty = Uncertainty(UncertaintyConfig()).to(device)
+    uncertainty = Uncertainty(UncertaintyConfig(), 3).to(device)
     optimizer = torch.optim.Adam(uncertainty.parameters(), lr=3e-3)
     for _ in range(200):
         patches = sampler.sample(16)
