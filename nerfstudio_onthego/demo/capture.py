@@ -34,6 +34,12 @@ def photograph(shapes: list[Shape], camera: Camera) -> np.ndarray:
     return (255 * colours.mean((1, 3))).round().astype(np.uint8)
 
 
+def passer_by(camera: Camera, rng: np.random.Generator) -> list[Shape]:
+    """A figure somewhere between the camera and its subject."""
+    x, y, _ = camera.centre * rng.uniform(0.15, 0.5) + camera.to_world[:3, 0] * rng.uniform(-1.2, 1.2)
+    return figure(x, y, rng)
+
+
 def write_capture(folder: Path, *, photos: int = 36, width: int = 192, height: int = 144, figures: int = 2) -> None:
     """Every eighth photo is a test photo with nobody in it."""
     lens = Lens(width=width, height=height, fx=width, fy=width, cx=width / 2, cy=height / 2)
@@ -42,8 +48,7 @@ def write_capture(folder: Path, *, photos: int = 36, width: int = 192, height: i
     for index in track(range(photos), "Generating photos"):
         camera, shapes = orbit_camera(lens, index / photos), courtyard()
         for _ in range(0 if index in test else figures):
-            x, y, _ = camera.centre * rng.uniform(0.15, 0.5) + camera.to_world[:3, 0] * rng.uniform(-1.2, 1.2)
-            shapes += figure(x, y, rng)
+            shapes += passer_by(camera, rng)
         name = f"images/{index:04d}.png"
         write_png(folder / name, photograph(shapes, camera))
         frames.append({"file_path": name, "transform_matrix": (camera.to_world @ OPENGL_TO_OPENCV).tolist()})

@@ -119,13 +119,13 @@ def cast(shapes: Sequence[Shape], origins: np.ndarray, directions: np.ndarray) -
     return distances.min(0), distances.argmin(0)
 
 
-def shade(shapes: Sequence[Shape], origin: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """Colours [n, 3] in sunlight, with shadows."""
-    distances, owners = cast(shapes, origin, directions)
+def shade(shapes: Sequence[Shape], origins: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Colours [n, 3] in sunlight, with shadows, of rays from one origin or from one each."""
+    distances, owners = cast(shapes, origins, directions)
     colours = np.tile(SKY, (len(directions), 1))
     for index, shape in enumerate(shapes):
         hit = (owners == index) & np.isfinite(distances)
-        points = origin + distances[hit, None] * directions[hit]
+        points = np.broadcast_to(origins, directions.shape)[hit] + distances[hit, None] * directions[hit]
         normals = shape.normals(points)
         lit = np.isinf(cast(shapes, points + 1e-4 * normals, SUN)[0])
         colours[hit] = shape.paint(points) * (0.6 + 0.45 * lit * (normals @ SUN).clip(0))[:, None]
