@@ -8,9 +8,10 @@ import numpy as np
 
 from nerfstudio_onthego.uncertainty.errors import NOISE, blur, distance_from, opened, rms, unit_of
 
-_LONE_SHADOW, _CAST_SHADOW = 0.28, 0.06
-"""The darkening, as a logarithm, that counts as a shadow far from any distractor, and beside one."""
+_FAINTEST_SHADOW = 0.1
+"""The darkening, as a logarithm, that counts as a shadow where the scene fits perfectly."""
 _SHADOW_REACH = 16
+"""Within this distance of a distractor, less is needed."""
 _EDGE_CONTRAST = 0.035
 _BELOW, _BESIDE = np.array([[0, 0, 0], [0, 0, 0], [0, 1, 0]]), np.array([[0, 0, 0], [0, 0, 1], [0, 0, 0]])
 
@@ -45,7 +46,7 @@ class Evidence:
             np.log(blur(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), 0.5) + 0.04) for rgb in (self.render, self.photo)
         )
         nearness = np.exp(-np.square(distance_from(opened(objects.astype(np.uint8), 2) > 0) / _SHADOW_REACH))
-        needed = _LONE_SHADOW + (_CAST_SHADOW - _LONE_SHADOW) * nearness + 0.5 * np.exp(self.expected - lit)
+        needed = (_FAINTEST_SHADOW + 2 * np.exp(self.expected - lit)) * (1 - 0.7 * nearness)
         return 12 * ((lit - seen).clip(-0.1, 0.4) - needed) + 0.5 * (self.surprise.clip(-1, 1.5) - 1)
 
     def outline(self, likeness: np.ndarray) -> np.ndarray:
