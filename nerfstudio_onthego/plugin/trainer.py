@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 import time
+import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -123,6 +124,11 @@ class TrainerConfig(stock.TrainerConfig):
 
 class Trainer(stock.Trainer):
     config: TrainerConfig
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # torch warns of how nerfstudio's trainer and writer call it, which no user can change.
+        warnings.filterwarnings("ignore", module=r"nerfstudio\.(engine|utils\.writer)")
+        super().__init__(*args, **kwargs)
 
     @exit_on_input_error()
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:

@@ -321,6 +321,19 @@ def test_a_calibration_file_can_be_chosen_and_a_take_finds_its_projects(root, ca
     check(root.parent / "recordings/walk", cache)
 
 
+def test_a_take_whose_timestamps_show_a_late_camera_is_refused(root, cache):
+    def stamp(late):
+        rows = [f"{view},{9000 + (frame + late * (view == 2)) / 25}" for frame in (2, 0, 1) for view in (*VIEWS, 7)]
+        (root / "timestamps.csv").write_text("\n".join(["cam_id,frame_time", *rows]))
+
+    LAYOUTS["Caliscope"](root)
+    stamp(late=0.6)
+    check(root, cache)
+    stamp(late=5)
+    with pytest.raises(InputError, match="cam_2 runs 5 frames behind cam_0"):
+        read_rig(root)
+
+
 def test_cameras_counted_from_0_are_not_paired_with_videos_counted_from_1(root):
     toml(root / "Calib.toml")
     videos(root, "videos/cam{next}.mp4")

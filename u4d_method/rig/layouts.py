@@ -35,12 +35,13 @@ def measured_calibration(root: Path) -> Calibration | None:
         for path in files:
             if fnmatch(folded(path.name), pattern):
                 try:
-                    found.append(read(path))
+                    if (calibration := read(path)).cameras:
+                        found.append(calibration)
+                    elif read is not read_toml or "calib" in folded(path.name):
+                        raise InputError(f"{path} holds no camera with a pose. Finish the calibration, or remove it.")
                 except InputError as fault:
                     faults += [] if folded(path.name) == "config.toml" else [fault]
-        if chosen := _only(
-            root, [calibration for calibration in found if calibration.cameras or read is not read_toml]
-        ):
+        if chosen := _only(root, found):
             return chosen
         if faults:
             raise faults[0]

@@ -70,8 +70,8 @@ def _by_name(calibration: Calibration, recordings: Recordings) -> dict[str, str]
 
 def _refuse_offset(path: Path, cameras: list[str], recordings: list[str]) -> None:
     """Where one side counts from 0 and the other from 1, equal numbers pair every camera with its neighbour."""
-    lowest = {min(_numbers(name)[-1:] for name in names) for names in (cameras, recordings)}
-    if lowest == {(0,), (1,)}:
+    lower, upper = sorted(sorted(_numbers(name)[-1:] for name in names) for names in (cameras, recordings))
+    if [*lower, (len(lower),)] == [(0,), *upper]:
         raise InputError(
             f"{path} starts at {min(cameras, key=natural_order)} and the recordings at "
             f"{min(recordings, key=natural_order)}. Name the recordings as the calibration names them."

@@ -17,6 +17,7 @@ from u4d_method.rig.placements import Placements
 from u4d_method.rig.recordings import Format, Size, find_recordings, probe
 from u4d_method.rig.records import MIN_CAMERAS, Feed, Rig, check_size
 from u4d_method.rig.sequences import read_sequences
+from u4d_method.rig.timestamps import check_timestamps
 from u4d_method.rig.transforms import StillSceneError, read_transforms
 
 DEFAULT_FRAME_RATE = 30.0
@@ -84,6 +85,7 @@ def _fixed_rig(root: Path, calibration: Calibration, notices: list[str]) -> Rig:
         )
     pairs = match(calibration, choices, notices)
     _check_cameras(calibration.path, len(pairs))
+    check_timestamps(locate(root, "timestamps.csv"), list(pairs))
     sequences = read_sequences({name: place for name, (place, _) in pairs.items() if place.is_dir()}, notices)
     feeds = [
         Feed(
