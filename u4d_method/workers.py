@@ -1,5 +1,6 @@
 """Independent jobs on all cores. Jobs are plain functions that hand over their results in files or small records."""
 
+import operator
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,6 +16,8 @@ Result = TypeVar("Result")
 
 def run_jobs(jobs: Sequence[Callable[[], Result]], description: str, *, workers: int) -> list[Result]:
     """Run under a progress bar, in `workers` processes (0 for one a core)."""
+    if not isinstance(workers, int):
+        return workers.map(operator.call, jobs, description)
     count = workers or cpu_count()
     prepared = jobs if count == 1 else [partial(_on_one_thread, job) for job in jobs]
     with warnings.catch_warnings():

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from u4d_method.cluster.workers import Workers
 from u4d_method.demo.rig import write_rig
 from u4d_method.demo.scene import Scene, ring_of_cameras
 from u4d_method.rig.footage import decode_rig
@@ -42,4 +43,4 @@ def rig_copy(tiny_rig, tmp_path):
 
 @pytest.fixture(scope="session")
 def footage(tiny_rig, tmp_path_factory):
-    return decode_rig(read_rig(tiny_rig), tmp_path_factory.mktemp("cache"), resolution=960, workers=1)
+    return decode_rig(read_rig(tiny_rig), tmp_path_factory.mktemp("cache"), resolution=960, workers=Workers())

@@ -10,6 +10,7 @@ import pytest
 from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.images import read_rgb, write_png
+from u4d_method.cluster.workers import Workers
 from u4d_method.demo.rig import write_calibration
 from u4d_method.demo.scene import ring_of_cameras
 from u4d_method.export.files import export
@@ -37,8 +38,8 @@ FRAME = 1
 
 @pytest.fixture(scope="module")
 def priors(tiny_rig, footage, tmp_path_factory):
-    rig = read_rig(tiny_rig)
-    return find_priors(rig, footage, Sources.of(rig, MethodConfig()), MethodConfig(), tmp_path_factory.mktemp("cache"))
+    rig, cache = read_rig(tiny_rig), tmp_path_factory.mktemp("cache")
+    return find_priors(rig, footage, Sources.of(rig, MethodConfig()), MethodConfig(), cache, Workers())
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +80,17 @@ def test_the_energy_never_rises_and_the_answer_beats_its_priors(optimise, instan
     assert ((answer.labels > 0) != (truth.labels > 0)).sum() < 0.6 * ((prior > 0) != (truth.labels > 0)).sum()
 
 
+def test_the_answer_beats_its_start_in_labels_and_depth(optimise, appearance, instant, sights):
+    problem, truth = build_problem(instant, 0, appearance, np.zeros((0, 3)), Weights()), sights[FRAME][0]
+    start, answer = solver.unsolved(problem, instant.shots[0], instant.coarse[0]), optimise(Weights())
+    on = (truth.labels > 0) & (start.depth > 0) & (answer.depth > 0)
+    before, after = (
+        np.array([((a.labels > 0) != (truth.labels > 0)).mean(), np.median(np.abs(a.depth - truth.depth)[on])])
+        for a in (start, answer)
+    )
+    assert (after < before).all() and before[0] < 0.03
+
+
 def test_photo_consistency_finds_the_surface_behind_a_wrong_shape(scene):
     cameras = ring_of_cameras(12, 640, 560)[:2]
     own, other = (Picture(sight.image, camera) for sight, camera in zip(scene.see(cameras, 0), cameras, strict=True))
@@ -93,7 +105,7 @@ def test_photo_consistency_finds_the_surface_behind_a_wrong_shape(scene):
 
 def test_a_camera_that_is_off_is_named_and_re_aimed(priors, tiny_rig):
     good = priors.footage
-    keypoints = load_keypoints(rig := read_rig(tiny_rig), good, find_keypoints(rig))
+    keypoints = load_keypoints(rig := read_rig(tiny_rig), good, find_keypoints(rig), Workers())
     assert realign(good, priors.actors, keypoints, priors.masks)[0] is good
     off = tuple(Camera(replace(c.lens, cx=c.lens.cx + 4), c.to_world) for c in good.cameras[0])
     fixed, errors = realign(replace(good, cameras=(off, *good.cameras[1:])), priors.actors, keypoints, priors.masks)
@@ -142,7 +154,7 @@ def test_every_weight_reaches_the_energy(appearance, instant, scene):
 
 
 def test_a_camera_that_is_far_off_is_named(rig_copy, ring, tmp_path):
-    cameras = [*ring[:4], Camera(replace(ring[4].lens, cy=ring[4].lens.cy + 25), ring[4].to_world)]
+    cameras = [*ring[:4], Camera(replace(ring[4].lens, cy=ring[4].lens.cy + 70), ring[4].to_world)]
     write_calibration(rig_copy, {f"cam{view}": camera for view, camera in enumerate(cameras)})
     with pytest.raises(InputError, match=r"cam4\.mp4 shows people elsewhere"):
         reconstruct(rig_copy, tmp_path / "run", tmp_path / "cache", MethodConfig(workers=1))

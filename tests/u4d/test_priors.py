@@ -5,10 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
 from scipy.stats import multivariate_normal
 
+from nerfstudio_onthego.core.cameras import Camera
+from u4d_method.cluster.workers import Workers
 from u4d_method.demo.scene import Scene
-from u4d_method.priors.actors import estimate_unit, find_people, identify, track_objects, track_people
+from u4d_method.priors.actors import adult_unit, find_people, identify, track_objects, track_people
+from u4d_method.priors.aiming import turn_back
 from u4d_method.priors.appearance import ColourModel, plate_likelihood
 from u4d_method.priors.body import LIMBS, MIRRORED
 from u4d_method.priors.capsules import capsule_distance, draw_bones
@@ -49,7 +53,7 @@ def test_people_who_pass_each_other_keep_their_identity_despite_misses_and_swaps
     random, truth = np.random.default_rng(0), np.array([actor.joints[:FRAMES] for actor in take.actors[:2]])
     keypoints = [detect(ring, truth[:, frame], random, missed=0.17, swapped=0.1) for frame in range(FRAMES)]
     keypoints[14] = keypoints[15] = detect(ring, [], random)
-    people = track_people(blank, find_people(blank, keypoints), 1.0)
+    people = track_people(blank, find_people(blank, keypoints, Workers()), 1.0)
     errors = [np.linalg.norm(person.joints - truth, axis=-1).mean((1, 2)) for person in people]
     assert sorted(np.argmin(errors, axis=1)) == [0, 1] and np.min(errors, axis=1).max() < 0.02
 
@@ -61,14 +65,28 @@ def test_a_latecomer_counts_and_a_bystander_does_not(take, ring, blank):
         for view, extra in enumerate(detect(ring[:2], [take.actors[0].joints[0] - (0.6, 0.9, 0)], random)):
             views[view] = np.concatenate([views[view], extra])
         keypoints.append(views)
-    people = track_people(blank, find_people(blank, keypoints), 1.0)
+    people = track_people(blank, find_people(blank, keypoints, Workers()), 1.0)
     assert [sum(map(person.is_present, range(FRAMES))) for person in people] == [30, 20]
 
 
-@pytest.mark.parametrize(("unit", "name"), [(1, "metres"), (0.01, "centimetres"), (0.001, "millimetres"), (0.2, "")])
-def test_the_unit_is_told_from_the_people(take, ring, blank, unit, name):
-    keypoints = [detect(ring, [take.actors[0].joints[0]], np.random.default_rng(0))] * FRAMES
-    assert estimate_unit(find_people(blank.scaled(1 / unit), keypoints)) == (pytest.approx(unit, rel=0.02), name)
+def test_sides_that_all_views_swap_at_once_are_put_right(take, ring, blank):
+    random, truth = np.random.default_rng(0), take.actors[0].joints[:FRAMES]
+    keypoints = [detect(ring, [joints], random, swapped=frame % 7 < 2) for frame, joints in enumerate(truth)]
+    [person] = track_people(blank, find_people(blank, keypoints, Workers()), 1.0)
+    assert np.linalg.norm(person.joints - truth, axis=-1).mean() < 0.015
+
+
+@pytest.mark.parametrize("degrees", [(0, 0, 0), (2, 0, 0), (0, 0.8, 0), (-2, 3, 2)])
+def test_a_knocked_camera_is_turned_back_in_any_unit(take, ring, blank, degrees):
+    random, turn = np.random.default_rng(0), np.eye(4)
+    skeletons = np.array([actor.joints[:FRAMES:5] for actor in take.actors[:2]]).swapaxes(0, 1)
+    keypoints = [detect(ring, people, random, missed=0.15, swapped=0.1) for people in skeletons]
+    turn[:3, :3] = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
+    knocked = (Camera(ring[2].lens, ring[2].to_world @ turn),) * FRAMES
+    given = replace(blank, cameras=(*blank.cameras[:2], knocked, *blank.cameras[3:])).scaled(1000)
+    footage, turned = turn_back(given, keypoints)
+    assert turned == ({2: pytest.approx(np.linalg.norm(degrees), abs=0.2)} if any(degrees) else {})
+    assert_allclose(footage.cameras[2][0].to_world[:3, :3], ring[2].to_world[:3, :3], atol=0.005)
 
 
 def test_joints_that_no_camera_sees_stay_with_the_body(take, ring, blank):
@@ -76,9 +94,9 @@ def test_joints_that_no_camera_sees_stay_with_the_body(take, ring, blank):
     keypoints = [detect(ring, [joints], random) for joints in truth]
     for found in (found for views in keypoints for found in views):
         found[:, [3, 15, 16]] = 0
-    findings = find_people(blank, keypoints)
+    findings = find_people(blank, keypoints, Workers())
     [person] = track_people(blank, findings, 1.0)
-    assert estimate_unit(findings) == (1, "metres") and person.size == pytest.approx(1.32, abs=0.05)
+    assert adult_unit(findings) == pytest.approx(1, abs=0.05) and person.size == pytest.approx(1.32, abs=0.05)
     assert np.linalg.norm(person.joints - truth, axis=-1).max() < 0.35
 
 
@@ -136,7 +154,7 @@ def test_a_worn_thing_joins_its_wearer_and_a_missed_person_is_prompted_from_the_
         return np.where([truth == 1, truth == 2, truth == 3, bag], 9.0, -9.0)
 
     detected = Boxes(np.array([[x - 16.0, y - 8, x + 16, y + 8]]), ["handbag"])
-    labels = segment(segmenter, footage, 0, 0, scene.actors, detected)
+    labels = segment(segmenter, footage, scene.actors, 0, 0, detected)
     assert (bag & (truth == 0)).any() and (labels == np.where(bag & (truth == 0), 1, truth)).mean() > 0.999
 
 

@@ -61,6 +61,25 @@ def test_a_deformation_recovers_a_rigid_motion_through_its_links(seed):
     assert_allclose(pose.move(Binding.rigid(points, np.ones(20, int))), turn.apply(points) + shift, atol=1e-6)
 
 
+@given(st.integers(0, 10_000))
+def test_a_step_solves_the_dense_least_squares_problem(seed):
+    random = np.random.default_rng(seed)
+    binding = Binding(random.normal(size=(40, 3)), random.integers(4, size=(40, 3)), random.dirichlet([1] * 3, 40))
+    goal = Goal(binding, random.normal(binding.points, 0.05), random.normal(size=(40, 2, 3)))
+    start = Deformation.identity(random.normal(size=(4, 3)))
+
+    def residuals(change):
+        turns, places = Rotation.from_rotvec(change[:, :3]).as_matrix(), start.places + change[:, 3:]
+        arms = np.einsum("nkij,nkj->nki", turns[binding.parts], binding.points[:, None] - start.centres[binding.parts])
+        moved = np.einsum("nk,nki->ni", binding.weights, arms + places[binding.parts])
+        return np.einsum("nij,nj->ni", goal.metric, moved - goal.target).ravel()
+
+    at_start = residuals(np.zeros((4, 6)))
+    slopes = np.array([residuals(1e-7 * change) - at_start for change in np.eye(24).reshape(-1, 4, 6)]).T / 1e-7
+    change = np.linalg.lstsq(slopes, -at_start, rcond=None)[0].reshape(4, 6)
+    assert_allclose(start.step([goal], damping=0).places, start.places + change[:, 3:], atol=1e-5)
+
+
 def test_tracks_correct_noisy_joints(scene, ring):
     person, random = scene.actors[0], np.random.default_rng(0)
     now, later = (scene.mesh(person, frame).vertices[::3] for frame in (0, 1))

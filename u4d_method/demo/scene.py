@@ -68,12 +68,13 @@ class Scene:
         faces = self._sphere.faces + len(sphere) * np.arange(len(vertices))[:, None, None]
         return Mesh(np.concatenate(vertices), faces.reshape(-1, 3))
 
-    def see(self, cameras: list[Camera], frame: int) -> list[Sight]:
+    def see(self, cameras: list[Camera], frame: int, later: list[Camera] | None = None) -> list[Sight]:
+        """`later` are the cameras in the next frame, if they move."""
         meshes = [[self.mesh(actor, time) for time in (0, frame, frame + 1)] for actor in self.actors]
         caster = RayCaster(now for _, now, _ in meshes)
-        return [self._see(camera, meshes, caster) for camera in cameras]
+        return [self._see(*two, meshes, caster) for two in zip(cameras, later or cameras, strict=True)]
 
-    def _see(self, camera: Camera, meshes: list[list[Mesh]], caster: RayCaster) -> Sight:
+    def _see(self, camera: Camera, next_camera: Camera, meshes: list[list[Mesh]], caster: RayCaster) -> Sight:
         pixels, shape = camera.lens.pixel_centres().reshape(-1, 2), (camera.lens.height, camera.lens.width)
         directions = rays(camera, pixels)
         hits = caster.cast(camera.centre, directions)
@@ -89,7 +90,7 @@ class Scene:
             pattern = 0.8 + 0.07 * np.sin(first @ [[70, 21, -44], [15, 63, 38], [-33, 47, 55]]).sum(-1)
             light = 0.85 + 0.15 * hits["primitive_normals"][on, 2]
             colours[on] = garments[face // len(self._sphere.faces)] * (pattern * light)[:, None]
-            labels[on], flow[on] = actor.id, camera.project(later)[0] - pixels[on]
+            labels[on], flow[on] = actor.id, next_camera.project(later)[0] - pixels[on]
         image = (255 * colours).clip(0, 255).astype(np.uint8)
         depth = np.where(labels > 0, hits["t_hit"], 0)
         return Sight(image.reshape(*shape, 3), labels.reshape(shape), depth.reshape(shape), flow.reshape(*shape, 2))

@@ -32,7 +32,7 @@ class Reconstruction:
 
     @cached_property
     def scene(self) -> dict[str, Any]:
-        """The content of scene.json (docs/rigs.md)."""
+        """The content of scene.json (docs/u4d-outputs.md)."""
         if not self.scene_path.is_file():
             raise InputError(f"{self.folder} holds no reconstruction. Run ns-train u4d, or move the run back there.")
         scene = read_json(self.scene_path)
@@ -59,13 +59,47 @@ class Reconstruction:
         return Answer.load(self.answer_path(view, frame))
 
     def surfaces(self, frame: int) -> list[Surface]:
-        found = []
-        for instance in self.scene["instances"]:
-            if frame in instance["frames"]:
-                with np.load(self.mesh_path(instance["id"], frame)) as arrays:
-                    mesh = Mesh(arrays["vertices"], arrays["faces"])
-                    found.append(Surface(instance["id"], instance["class"], mesh, arrays["colours"]))
-        return found
+        return [self.surface(instance, frame) for instance, (_, frames) in self._instances.items() if frame in frames]
+
+    def surface(self, instance: int, frame: int) -> Surface:
+        with np.load(self.mesh_path(instance, frame)) as arrays:
+            mesh = Mesh(arrays["vertices"], arrays["faces"])
+            return Surface(instance, self._instances[instance][0], mesh, arrays["colours"])
+
+    def correspondence(self, instance: int, frame: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """Where faces change on entering `frame`: each earlier vertex's new triangle [n], and its weights [n, 3]."""
+        if not {frame - 1, frame} <= self._instances[instance][1]:
+            return None
+        with np.load(self.mesh_path(instance, frame - 1)) as arrays:
+            return (arrays["next_triangles"], arrays["next_weights"]) if "next_triangles" in arrays else None
+
+    @property
+    def stage_seconds(self) -> dict[str, float]:
+        return {name: timing["elapsed"] for name, timing in self.log.get("stages", {}).items()}
+
+    @property
+    def notices(self) -> list[str]:
+        """What the rig's reader had to put right."""
+        return self.log.get("notices", [])
+
+    @property
+    def suspect_cameras(self) -> dict[str, str]:
+        """A sentence for each camera whose calibration was off, by name."""
+        return self.log.get("suspect_cameras", {})
+
+    @cached_property
+    def log(self) -> dict[str, Any]:
+        """How the run went. The first release kept none."""
+        return read_json(self.log_path) if self.log_path.is_file() else {}
+
+    @property
+    def log_path(self) -> Path:
+        return self.folder / "log.json"
+
+    @property
+    def errors_path(self) -> Path:
+        """The views' projection errors [frames, views]. The first release kept the depth that they come from."""
+        return self.folder / "projection_errors.npy"
 
     @property
     def scene_path(self) -> Path:
@@ -84,6 +118,10 @@ class Reconstruction:
 
     def mesh_path(self, instance: int, frame: int) -> Path:
         return self.folder / "meshes" / str(instance) / f"{frame:06d}.npz"
+
+    @cached_property
+    def _instances(self) -> dict[int, tuple[str, set[int]]]:
+        return {one["id"]: (one["class"], set(one["frames"])) for one in self.scene["instances"]}
 
     @cached_property
     def _cameras(self) -> list[list[tuple[dict[str, Any], list[list[float]]]]]:

@@ -10,18 +10,21 @@ import numpy as np
 
 from nerfstudio_onthego.core.files import atomic_path
 from u4d_method.export.reconstruction import FORMAT_VERSION, Reconstruction
-from u4d_method.joint.stage import Answers
+from u4d_method.finish.stage import Results
 from u4d_method.priors.body import ANKLES, HIPS, JOINT_NAMES, SHOULDERS, Actor
 from u4d_method.priors.stage import Priors
 from u4d_method.rig.footage import image_path
 from u4d_method.rig.records import Rig
-from u4d_method.surface.stage import Meshes
+from u4d_method.surface.stage import Meshes, Stay
 
 _SNAP_DEGREES = 15
 
 
-def store(folder: Path, rig: Rig, priors: Priors, answers: Answers, meshes: Meshes) -> Reconstruction:
-    footage, instances = priors.footage, [_describe(actor, meshes) for actor in priors.actors]
+def store(
+    folder: Path, rig: Rig, priors: Priors, meshes: Meshes, results: Results, log: dict[str, Any]
+) -> Reconstruction:
+    footage = priors.footage
+    instances = [_describe(actor, [s for s in meshes.stays if s.actor == i]) for i, actor in enumerate(priors.actors)]
     scene = {
         "format_version": FORMAT_VERSION,
         "frames": rig.frames,
@@ -44,13 +47,15 @@ def store(folder: Path, rig: Rig, priors: Priors, answers: Answers, meshes: Mesh
         result = Reconstruction(scratch)
         result.scene_path.write_text(json.dumps(scene | {"principal_point_shifts": shifts}))
         result.cameras_path.write_text(json.dumps(cameras))
+        result.log_path.write_text(json.dumps(log | {"notices": rig.notices, "suspect_cameras": priors.suspects}))
+        np.save(result.errors_path, results.projection_errors())
         for view in footage.views:
             for frame in range(rig.frames):
                 _share(image_path(footage.folders[view], frame), result.image_path(view, frame))
-                _share(answers.answer_path(view, frame), result.answer_path(view, frame))
-        for actor in priors.actors:
-            for frame, path in meshes.paths(actor).items():
-                _share(path, result.mesh_path(actor.id, frame))
+                _share(results.answer_path(view, frame), result.answer_path(view, frame))
+        for instance in instances:
+            for frame in instance["frames"]:
+                _share(results.mesh_path(instance["id"], frame), result.mesh_path(instance["id"], frame))
     return Reconstruction(folder)
 
 
@@ -62,13 +67,13 @@ def estimate_up(actors: list[Actor]) -> np.ndarray:
     return np.rint(up) + 0.0 if np.abs(up).max() > np.cos(np.radians(_SNAP_DEGREES)) else up
 
 
-def _describe(actor: Actor, meshes: Meshes) -> dict[str, Any]:
-    frames = list(meshes.paths(actor))
+def _describe(actor: Actor, stays: list[Stay]) -> dict[str, Any]:
+    frames = [frame for stay in stays for frame in stay.frames]
     return {
         "id": actor.id,
         "class": actor.category,
         "frames": frames,
-        "key_frames": meshes.key_frames(actor),
+        "key_frames": [frame for stay in stays for frame in stay.keys],
         "joint_names": JOINT_NAMES if actor.is_person else ["centre"],
         "joints": actor.joints[frames].round(4).tolist(),
     }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
@@ -27,7 +28,16 @@ class Answer:
         on = self.labels > 0
         depth, flow = (np.rint(values).astype(np.int32) for values in (1000 * self.depth[on], 64 * self.flow[on].T))
         # Neighbours' differences are small numbers, which compress faster and better.
-        np.savez_compressed(path, labels=self.labels, steps=np.diff([depth, *flow], prepend=np.int32(0)))
+        arrays = {"labels": self.labels, "steps": np.diff([depth, *flow], prepend=np.int32(0))}
+        with ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1) as archive:  # numpy's own level is three times slower.
+            for name, values in arrays.items():
+                with archive.open(f"{name}.npy", "w") as stream:
+                    np.save(stream, values)
+
+    @staticmethod
+    def load_labels(path: Path) -> np.ndarray:
+        with np.load(path) as arrays:
+            return arrays["labels"]
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import cv2
 import numpy as np
 
 from nerfstudio_onthego.core.cameras import Camera
@@ -76,12 +75,8 @@ class Shot:
         return [bone_flow(actor, bones, frames, cameras) for actor, bones in zip(self.actors, self.bones, strict=True)]
 
     def silhouette(self, index: int, labels: np.ndarray) -> Silhouette:
-        """Of an actor, from labels at either size. It may be behind whoever's bones are not well behind its own."""
-        nearer = np.array([bones.depth < self.bones[index].depth + 0.15 for bones in self.bones], np.uint8)
-        nearer[index] = 0
-        covers = [cv2.resize(mask, labels.shape[::-1]) > 0 for mask in (self.strangers.view(np.uint8), *nearer)]
-        hidden = np.any([cover & (labels == label) for label, cover in enumerate(covers)], axis=0)
-        return Silhouette(resized(self.now.camera, labels.shape), labels == index + 1, hidden)
+        """Of an actor, from labels at either size."""
+        return Silhouette.of(self.now.camera, labels, index, [bones.depth for bones in self.bones], self.strangers)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

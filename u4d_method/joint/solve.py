@@ -12,7 +12,7 @@ from u4d_method.joint.energy import JointEnergy, edge_weights
 from u4d_method.joint.evidence import Problem, label_costs
 from u4d_method.joint.expansion import Move, State, descend, grid_edges
 from u4d_method.joint.shots import CoarseView, Shot
-from u4d_method.joint.terms import OFFSETS, UNKNOWN
+from u4d_method.joint.terms import OFFSETS, ON_SHAPE, UNKNOWN
 from u4d_method.priors.appearance import Appearance
 from u4d_method.rig.pictures import corner, extend, window
 from u4d_method.rig.projection import centres, nearest, sample
@@ -40,7 +40,21 @@ def solve(problem: Problem, shot: Shot, coarse: CoarseView, appearance: Appearan
     [state] = deque(descend(energy, start, moves, sweeps=_SWEEPS, enough=_ENOUGH), maxlen=1)
 
     offers = [_spread(problem.sites, state, offer) for offer in offers]
-    fine = _refine_outlines(problem, shot, appearance, state, offers)
+    return _answer(problem, shot, coarse, _refine_outlines(problem, shot, appearance, state, offers), offers)
+
+
+def unsolved(problem: Problem, shot: Shot, coarse: CoarseView) -> Answer:
+    """The priors alone: the masks' labels, the coarse shape's depth, and the images' correction of the bones' flow."""
+    count = len(problem.flows[1][0])
+    offers = [
+        State(np.full(count, label), np.full(count, ON_SHAPE), flow) for label, flow in enumerate(problem.flows[1])
+    ]
+    shares = [shot.shares[index] * coarse.regions[index] for index in problem.actors]
+    large = [cv2.resize(share, shot.now.grey.shape[::-1]) for share in (1 - sum(shares), *shares)]
+    return _answer(problem, shot, coarse, np.argmax(large, axis=0), offers)
+
+
+def _answer(problem: Problem, shot: Shot, coarse: CoarseView, fine: np.ndarray, offers: list[State]) -> Answer:
     answer = Answer.empty(fine.shape)
     for label, index in enumerate(problem.actors, 1):
         if (own := fine == label).any():

@@ -1,5 +1,6 @@
 """The joint optimisation of a whole recording, in batches of frames that are independent jobs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -7,24 +8,24 @@ from pathlib import Path
 import numpy as np
 
 from nerfstudio_onthego.core.cache import cached
+from u4d_method.cluster.workers import Workers, batches
 from u4d_method.joint.answer import Answer
 from u4d_method.joint.energy import Weights
 from u4d_method.joint.evidence import build_problem
 from u4d_method.joint.instant import prepare
 from u4d_method.joint.shots import Picture, take_shot
-from u4d_method.joint.solve import solve
+from u4d_method.joint.solve import solve, unsolved
 from u4d_method.priors.appearance import fit_appearance
 from u4d_method.priors.body import Actor
 from u4d_method.priors.stage import Priors
 from u4d_method.surface.fusion import Cloud, fuse
-from u4d_method.workers import run_jobs
 
 BATCH = 8
 
 
 @dataclass(frozen=True)
-class Answers:
-    """The stage's folder: each image's answer, and each actor's fused points."""
+class Batches:
+    """A stage's folder, with one folder for each job's frames."""
 
     folder: Path
 
@@ -32,25 +33,31 @@ class Answers:
         return self.folder / f"{frame - frame % BATCH:06d}"
 
     def answer_path(self, view: int, frame: int) -> Path:
-        return self.batch_path(frame) / _answer_name(view, frame)
+        return self.batch_path(frame) / answer_name(view, frame)
+
+    def fill(self, write: Callable[[range, Path], None], frames: int, description: str, workers: Workers) -> None:
+        missing = [batch for batch in batches(range(frames), BATCH) if not self.batch_path(batch[0]).exists()]
+        workers.map(partial(self._fill, write), missing, description)
+
+    def _fill(self, write: Callable[[range, Path], None], frames: range) -> None:
+        cached(self.batch_path(frames[0]), partial(write, frames))
+
+
+class Answers(Batches):
+    """Each image's answer, and each actor's fused points."""
 
     def cloud(self, actor: Actor, frame: int) -> Cloud:
         return Cloud.load(self.batch_path(frame) / _cloud_name(actor, frame))
 
 
-def optimise(priors: Priors, weights: Weights, folder: Path, *, workers: int) -> Answers:
-    answers, everything = Answers(folder), range(priors.footage.frames)
-    batches = [everything[start : start + BATCH] for start in everything[::BATCH]]
-    jobs = [
-        partial(cached, answers.batch_path(frames[0]), partial(optimise_batch, priors, weights, frames))
-        for frames in batches
-        if not answers.batch_path(frames[0]).exists()
-    ]
-    run_jobs(jobs, "Optimising jointly", workers=workers)
+def optimise(priors: Priors, weights: Weights | None, folder: Path, workers: Workers) -> Answers:
+    """With no `weights`, each view keeps the answer that its optimisation would start from."""
+    answers = Answers(folder)
+    answers.fill(partial(optimise_batch, priors, weights), priors.footage.frames, "Optimising jointly", workers)
     return answers
 
 
-def optimise_batch(priors: Priors, weights: Weights, frames: range, folder: Path) -> None:
+def optimise_batch(priors: Priors, weights: Weights | None, frames: range, folder: Path) -> None:
     footage, actors, masks = priors.footage, priors.actors, priors.masks
 
     def pictures(frame: int) -> list[Picture]:
@@ -67,18 +74,19 @@ def optimise_batch(priors: Priors, weights: Weights, frames: range, folder: Path
         if present:
             instant = prepare([take_shot(footage, masks, present, v, frame, now[v], later[v]) for v in footage.views])
             for view in footage.views:
-                if problem := build_problem(instant, view, looks[view], carried, weights):
-                    answers[view] = solve(problem, instant.shots[view], instant.coarse[view], looks[view])
+                if problem := build_problem(instant, view, looks[view], carried, weights or Weights()):
+                    seen = problem, instant.shots[view], instant.coarse[view]
+                    answers[view] = solve(*seen, looks[view]) if weights else unsolved(*seen)
             clouds = [fuse(index, instant.shots, answers, parts) for index, parts in enumerate(instant.motions)]
         carried = np.concatenate([np.zeros((0, 3)), *(cloud.points + cloud.motion for cloud in clouds)])
         for actor, cloud in zip(present, clouds, strict=True):
             cloud.save(folder / _cloud_name(actor, frame))
         for view, answer in enumerate(answers):
             labels = np.array([0, *(actor.id for actor in present)], np.uint8)[answer.labels]
-            Answer(labels, answer.depth, answer.flow).save(folder / _answer_name(view, frame))
+            Answer(labels, answer.depth, answer.flow).save(folder / answer_name(view, frame))
 
 
-def _answer_name(view: int, frame: int) -> str:
+def answer_name(view: int, frame: int) -> str:
     return f"view-{view:03d}-{frame:06d}.npz"
 
 

@@ -24,6 +24,8 @@ class RigDataManagerConfig(VanillaDataManagerConfig):
 
     _target: type = field(default_factory=lambda: RigDataManager)
     settings: MethodConfig = field(default_factory=MethodConfig)
+    scheduler: str | None = None
+    """The address of a Dask scheduler, whose workers then run the stages (docs/cluster.md)."""
     cache_dir: Suppress[Path] = Path("outputs/cache")
     dataparser: Suppress[RigParserConfig] = field(default_factory=RigParserConfig)
 
@@ -52,7 +54,8 @@ class RigDataManager(VanillaDataManager[ShotDataset]):
         if test_mode == "val" and config.data and not config.dataparser.folder.exists():
             from u4d_method.pipeline import reconstruct
 
-            reconstruct(config.data, config.dataparser.folder, config.cache_dir, config.settings)
+            folder = config.dataparser.folder
+            reconstruct(config.data, folder, config.cache_dir, config.settings, scheduler=config.scheduler)
         super().__init__(config, test_mode=test_mode, **kwargs)
 
     def setup_train(self) -> None:

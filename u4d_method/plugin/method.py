@@ -12,13 +12,16 @@ from tyro.conf import Suppress
 
 from nerfstudio_onthego.core.console import say
 from nerfstudio_onthego.core.errors import InputError
-from nerfstudio_onthego.core.files import atomic_path
+from nerfstudio_onthego.core.files import atomic_path, scratch_folder
 from nerfstudio_onthego.plugin.pipeline import PipelineConfig
-from nerfstudio_onthego.plugin.trainer import Trainer, TrainerConfig
+from nerfstudio_onthego.plugin.trainer import Trainer, TrainerConfig, checkpoint_steps
 from u4d_method.plugin.datamanager import RigDataManagerConfig
 from u4d_method.plugin.model import MeshModelConfig
 
 SMALLEST_RESOLUTION = 64
+_INSTANTS = "instants"
+_ANY_FRAME = -987654321
+"""Stands for the frame in a config that is written once: that is slow, and takes have thousands."""
 
 
 @dataclass
@@ -35,8 +38,11 @@ class RigRunConfig(TrainerConfig):
         if settings.resolution < SMALLEST_RESOLUTION or settings.workers < 0:
             raise InputError(f"The resolution must be at least {SMALLEST_RESOLUTION}, and workers at least 0.")
         data.cache_dir, data.dataparser.folder = self.output_dir / "cache", self.get_base_dir() / "reconstruction"
-        if data.dataparser.folder.exists():
+        if checkpoint_steps(self.get_checkpoint_dir()):
             raise InputError(f"{self.get_base_dir()} already holds a reconstruction. Choose another --timestamp.")
+        for leftover in filter(Path.exists, (data.dataparser.folder, self.get_base_dir() / _INSTANTS)):
+            with scratch_folder(leftover.parent) as waste:  # Of a run that was killed just before its checkpoint.
+                leftover.rename(waste / leftover.name)
 
 
 class RigTrainer(Trainer):
@@ -46,18 +52,20 @@ class RigTrainer(Trainer):
         return torch.zeros(()), {}, {}
 
     def _after_train(self) -> None:
-        self._write_instants(self.base_dir / "instants")
+        self._write_instants(self.base_dir / _INSTANTS)
         super()._after_train()
         say(f"Meshes, masks, depth and flow: u4d export --load-config {self.base_dir / 'config.yml'} --output-dir DIR")
 
     def _write_instants(self, folder: Path) -> None:
         """A config a frame, all sharing the checkpoint, because `ns-export` has no option for time."""
         config: Any = deepcopy(self.config)
+        config.pipeline.datamanager.dataparser.frame = _ANY_FRAME
+        text = yaml.dump(config)
         with atomic_path(folder) as scratch:
             scratch.mkdir()
             for frame in range(self.pipeline.model.parser.reconstruction.frames):
-                config.pipeline.datamanager.dataparser.frame = frame
-                (scratch / f"{frame:06d}.yml").write_text(yaml.dump(config), "utf-8")
+                own = text.replace(f"frame: {_ANY_FRAME}", f"frame: {frame}")
+                (scratch / f"{frame:06d}.yml").write_text(own, "utf-8")
 
 
 u4d = MethodSpecification(

@@ -1,16 +1,18 @@
 """From detections to actors: one identity for each person and moving object, across cameras and time."""
 
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from nerfstudio_onthego.core.console import track
+from nerfstudio_onthego.core.cameras import Camera
+from u4d_method.cluster.workers import Workers, batches
 from u4d_method.priors.association import Finding, Sightings, associate
 from u4d_method.priors.body import ADULT_LENGTH, PERSON, Actor, body_length, complete
 from u4d_method.priors.detections import UNNAMED, AnchorBoxes, Keypoints, box_iou
-from u4d_method.priors.trajectories import Trajectory, link, smooth_skeleton
+from u4d_method.priors.trajectories import Trajectory, keep_sides, link, smooth_skeleton
 from u4d_method.rig.footage import Footage
 from u4d_method.rig.projection import in_image, nearest, project
 from u4d_method.rig.records import MIN_CAMERAS
@@ -20,40 +22,39 @@ WORN = ("backpack", "handbag", "tie", "hat", "shoe", "eye glasses")
 
 _JOINT_TOLERANCE, _CENTRE_TOLERANCE = 0.06, 0.3
 """Of a detection's size."""
+_FRAMES_A_JOB = 16
 _UNSEEN = 1e-3
 """The confidence of a joint that fewer than two views show."""
 _SHORTEST_STAY = 0.2
 """Seconds for which enough cameras must agree on an actor."""
 
 
-def find_people(footage: Footage, keypoints: Keypoints) -> dict[int, list[Finding]]:
-    def find(frame: int) -> list[Finding]:
-        people, extents = [], []
-        for camera, found in zip(footage.cameras_at(frame), keypoints[frame], strict=True):
-            found = found.copy()
-            found[..., 2] *= in_image(camera.lens, found) & (found[..., 2] > 0.2)
-            people.append(found[(found[..., 2] > 0).sum(1) >= 5])
-            extents.append(np.array([np.hypot(*np.ptp(p[p[:, 2] > 0, :2], axis=0)) + 1 for p in people[-1]]))
-        distinct: list[Finding] = []
-        for finding in associate(Sightings.of(footage.cameras_at(frame), people, extents), _JOINT_TOLERANCE):
-            finding = replace(finding, joints=complete(finding.joints, finding.confidence > _UNSEEN))
-            if not any(_is_echo(finding, other) for other in distinct):
-                distinct.append(finding)
-        return distinct
-
-    return {frame: find(frame) for frame in track(range(footage.frames), "Triangulating joints")}
+def find_people(footage: Footage, keypoints: Keypoints, workers: Workers) -> dict[int, list[Finding]]:
+    jobs = [{frame: keypoints[frame] for frame in frames} for frames in batches(range(footage.frames), _FRAMES_A_JOB)]
+    found = workers.map(partial(_find_people, footage), jobs, "Triangulating joints")
+    return {frame: people for batch in found for frame, people in batch.items()}
 
 
-def estimate_unit(people: dict[int, list[Finding]]) -> tuple[float, str]:
-    """Metres a unit of the calibration, from the size of the people, and the unit's name (empty if it has none)."""
+def find_people_in(cameras: list[Camera], keypoints: list[np.ndarray]) -> list[Finding]:
+    """In one instant."""
+    people, extents = [], []
+    for camera, found in zip(cameras, keypoints, strict=True):
+        found = found.copy()
+        found[..., 2] *= in_image(camera.lens, found) & (found[..., 2] > 0.2)
+        people.append(found[(found[..., 2] > 0).sum(1) >= 5])
+        extents.append(np.array([np.hypot(*np.ptp(p[p[:, 2] > 0, :2], axis=0)) + 1 for p in people[-1]]))
+    distinct: list[Finding] = []
+    for finding in associate(Sightings.of(cameras, people, extents), _JOINT_TOLERANCE):
+        finding = replace(finding, joints=complete(finding.joints, finding.confidence > _UNSEEN))
+        if not any(_is_echo(finding, other) for other in distinct):
+            distinct.append(finding)
+    return distinct
+
+
+def adult_unit(people: dict[int, list[Finding]]) -> float | None:
+    """Metres a unit of the calibration, if the people are adults of usual size."""
     lengths = [body_length(f.joints) for found in people.values() for f in found if f.views >= MIN_CAMERAS]
-    if not lengths:
-        return 1.0, "metres"
-    factor = ADULT_LENGTH / float(np.median(lengths))
-    for unit, name in ((1.0, "metres"), (0.01, "centimetres"), (0.001, "millimetres")):
-        if 0.7 < factor / unit < 2.5:  # From very tall people down to small children.
-            return unit, name
-    return factor, ""
+    return ADULT_LENGTH / float(np.median(lengths)) if lengths else None
 
 
 def track_people(footage: Footage, people: dict[int, list[Finding]], unit: float) -> list[Actor]:
@@ -64,7 +65,7 @@ def track_people(footage: Footage, people: dict[int, list[Finding]], unit: float
     for trajectory in link(scaled, footage.frame_rate, speed=2.0):
         if sum(finding.views >= MIN_CAMERAS for finding in trajectory.values()) >= needed:
             joints, confidence = np.zeros((footage.frames, 17, 3)), np.zeros((footage.frames, 17))
-            for frame, finding in trajectory.items():
+            for frame, finding in keep_sides(trajectory).items():
                 joints[frame], confidence[frame] = finding.joints, finding.confidence
             stay, smooth = slice(min(trajectory), max(trajectory) + 1), np.full_like(joints, np.nan)
             smooth[stay] = smooth_skeleton(joints[stay], confidence[stay], footage.frame_rate)
@@ -122,6 +123,10 @@ def outline_box(actor: Actor, frame: int, view: int, footage: Footage) -> np.nda
         return np.zeros(4)
     corners = np.array([(pixels - margin)[seen].min(0), (pixels + margin)[seen].max(0)])
     return corners.clip(0, (camera.lens.width, camera.lens.height)).ravel()
+
+
+def _find_people(footage: Footage, keypoints: dict[int, list[np.ndarray]]) -> dict[int, list[Finding]]:
+    return {frame: find_people_in(footage.cameras_at(frame), views) for frame, views in keypoints.items()}
 
 
 def _is_echo(finding: Finding, better: Finding) -> bool:

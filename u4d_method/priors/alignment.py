@@ -1,11 +1,9 @@
 """Re-aiming cameras whose calibration is a little off: two centimetres are enough to carve away half an arm."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from nerfstudio_onthego.core.cameras import Camera
 from u4d_method.priors.body import Actor
 from u4d_method.priors.detections import Keypoints
 from u4d_method.priors.masks import AnchorMasks
@@ -16,7 +14,8 @@ from u4d_method.surface.volume import Silhouette, carve
 NOTICEABLE = 0.012
 """Metres at the people by which a camera must be off."""
 _GAIN = 1.02
-_FRAMES = 3
+_FRAMES, _JOINT_FRAMES = 3, 200
+"""Of which the masks and the joints are consulted, at most."""
 
 
 def realign(
@@ -29,11 +28,7 @@ def realign(
     people = [actor for actor in actors if actor.is_person]
     shifts, errors = zip(*(_joint_shift(footage, view, people, keypoints) for view in footage.views), strict=True)
     if max(errors) > NOTICEABLE:
-        cameras = tuple(
-            tuple(Camera(replace(c.lens, cx=c.lens.cx + x, cy=c.lens.cy + y), c.to_world) for c in feed)
-            for feed, (x, y) in zip(footage.cameras, shifts, strict=True)
-        )
-        shifted = replace(footage, cameras=cameras)
+        shifted = footage.shifted(shifts)
         if _explained(shifted, people, masks) > _GAIN * _explained(footage, people, masks):
             return shifted, list(errors)
     return footage, [0.0] * len(errors)
@@ -52,8 +47,8 @@ def _joint_shift(footage: Footage, view: int, people: list[Actor], keypoints: Ke
 
 def _residuals(footage: Footage, view: int, people: list[Actor], keypoints: Keypoints) -> Iterator[np.ndarray]:
     """For each person in the image in each frame: from projected to nearby detected joints, in pixels and metres."""
-    for frame, camera in enumerate(footage.cameras[view]):
-        detected = keypoints[frame][view]
+    for frame in range(0, footage.frames, footage.frames // _JOINT_FRAMES + 1):
+        camera, detected = footage.cameras[view][frame], keypoints[frame][view]
         for person in (person for person in people if person.is_present(frame) and len(detected)):
             pixels, depth = project(camera, person.joints[frame])
             if in_image(camera.lens, pixels).mean() > 0.5:

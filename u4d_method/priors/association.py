@@ -9,9 +9,7 @@ from typing import Self
 import numpy as np
 
 from nerfstudio_onthego.core.cameras import Camera
-from u4d_method.priors.body import MIRRORED
-
-_MIRRORED_TOGETHER = (slice(0, 5), slice(5, 11), slice(11, 17))  # Head, arms, legs.
+from u4d_method.priors.body import MIRRORED, MIRRORED_TOGETHER
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +133,7 @@ def _unmirror(sightings: Sightings, joints: np.ndarray, tolerance: float) -> Sig
     mirrored = sightings.mirrored()
     plain, swapped = (np.minimum(s.errors(joints), 2 * tolerance) * s.confidence for s in (sightings, mirrored))
     swap = np.zeros(plain.shape, bool)
-    for part in _MIRRORED_TOGETHER:
+    for part in MIRRORED_TOGETHER:
         votes = swapped[:, part].sum(1) < 0.7 * plain[:, part].sum(1)
         swap[:, part] = (votes ^ (votes.mean() > 0.5))[:, None]
     return Sightings(

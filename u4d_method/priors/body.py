@@ -16,6 +16,8 @@ JOINT_NAMES = (
 )
 """COCO's 17."""
 MIRRORED = np.array([0, *(joint + 1 if joint % 2 else joint - 1 for joint in range(1, 17))])
+MIRRORED_TOGETHER = (slice(0, 5), slice(5, 11), slice(11, 17))
+"""The head, the arms and the legs: a pose estimator confuses the sides of each as a whole."""
 EARS, SHOULDERS, ELBOWS, WRISTS, HIPS, KNEES, ANKLES = ([left, left + 1] for left in range(3, 17, 2))
 LIMBS = [
     (upper[side], lower[side])
@@ -126,6 +128,17 @@ class Actor:
     def bones(self, frame: int) -> np.ndarray:
         """[bones, 2, 3]"""
         return self._ends @ self.joints[frame]
+
+    def slabs(self, frame: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A person's bones with the two flanks as one trunk: two ends and the half width at each [n, 4, 3].
+
+        Also their radii, and their limb counted from 1, which is 0 for the trunk and the head.
+        """
+        bones, (left, right) = self.bones(frame), _FLANKS_AND_THIGHS[:2]
+        slabs, limb = np.concatenate([bones, 0 * bones], axis=1), np.zeros(len(bones), int)
+        slabs[left] = np.concatenate([bones[left] + bones[right], bones[left] - bones[right]]) / 2
+        limb[self.limbs] = np.arange(1, len(self.limbs) + 1)[:, None]
+        return np.delete(slabs, right, axis=0), np.delete(self.radii, right), np.delete(limb, right)
 
     def landmarks(self, frame: int, *, thorough: bool) -> np.ndarray:
         """Points [n, 3] that lie in the actor even when the joints are some centimetres off.

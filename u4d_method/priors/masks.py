@@ -1,28 +1,29 @@
 """Rough masks on the anchor frames, labelled with the actors' ids: SAM's or the user's."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit
 
-from nerfstudio_onthego.core.cache import cached
-from nerfstudio_onthego.core.console import track
 from nerfstudio_onthego.core.images import open_image, write_png
+from u4d_method.cluster.workers import Workers
 from u4d_method.priors.actors import WORN, outline_box
 from u4d_method.priors.body import PERSON, Actor
 from u4d_method.priors.capsules import BoneMap, draw_bones, foremost
 from u4d_method.priors.detections import AnchorBoxes, Boxes, box_area, box_iou, box_overlap
+from u4d_method.priors.models import Model
 from u4d_method.priors.supplied import FilesByFrame, read_mask
 from u4d_method.rig.footage import Footage
 from u4d_method.rig.projection import in_image, nearest, project
 
-if TYPE_CHECKING:
-    from u4d_method.priors.networks import Segmenter
+Source = TypeVar("Source")
+Labeller = Callable[[int, int, Source], np.ndarray]
 
 STRANGER = 255
 """The label of a bystander: not an instance, but not empty space either."""
@@ -40,23 +41,23 @@ class AnchorMasks:
         with open_image(self.path(view, frame)) as image:
             return np.array(image)
 
+    def strangers(self, view: int, frame: int) -> np.ndarray:
+        """Where bystanders are in the anchors on either side."""
+        around = self.frames[max(bisect_right(self.frames, frame) - 1, 0) : bisect_left(self.frames, frame) + 1]
+        return np.any([self.read(view, anchor) == STRANGER for anchor in around], axis=0)
+
 
 def segment_anchors(
-    footage: Footage, actors: list[Actor], boxes: AnchorBoxes, segmenter: "Segmenter", folder: Path
+    footage: Footage, actors: list[Actor], boxes: AnchorBoxes, segmenter: Model, folder: Path, workers: Workers
 ) -> AnchorMasks:
-    def label(view: int, frame: int) -> np.ndarray:
-        return segment(segmenter, footage, view, frame, actors, boxes[frame][view])
-
-    return _store(footage, AnchorMasks(folder, tuple(boxes)), label)
+    return _store(partial(segment, segmenter, footage, actors), boxes, folder, workers)
 
 
-def adopt_anchors(footage: Footage, actors: list[Actor], files: FilesByFrame, folder: Path) -> AnchorMasks:
-    def label(view: int, frame: int) -> np.ndarray:
-        camera = footage.cameras[view][frame]
-        numbers = read_mask(files[view][frame], (camera.lens.height, camera.lens.width))
-        return adopt(numbers, {a.id: draw_bones(a, frame, camera) for a in actors if a.is_present(frame)})
-
-    return _store(footage, AnchorMasks(folder, tuple(files[0])), label)
+def adopt_anchors(
+    footage: Footage, actors: list[Actor], files: FilesByFrame, folder: Path, workers: Workers
+) -> AnchorMasks:
+    sources = {frame: [of_view[frame] for of_view in files] for frame in files[0]}
+    return _store(partial(_adopt_file, footage, actors), sources, folder, workers)
 
 
 def adopt(numbers: np.ndarray, maps: dict[int, BoneMap]) -> np.ndarray:
@@ -74,9 +75,7 @@ def adopt(numbers: np.ndarray, maps: dict[int, BoneMap]) -> np.ndarray:
     return labels
 
 
-def segment(
-    segmenter: "Segmenter", footage: Footage, view: int, frame: int, actors: list[Actor], boxes: Boxes
-) -> np.ndarray:
+def segment(segmenter: Model, footage: Footage, actors: list[Actor], view: int, frame: int, boxes: Boxes) -> np.ndarray:
     """Prompt SAM with each actor's detected box, or else its capsules' box, and with points on its bones."""
     camera = footage.cameras[view][frame]
     labels = np.zeros((camera.lens.height, camera.lens.width), np.uint8)
@@ -133,11 +132,20 @@ def segment(
     return np.where(taken, ids[(shares * favour).argmax(0)], labels)
 
 
-def _store(footage: Footage, masks: AnchorMasks, label: Callable[[int, int], np.ndarray]) -> AnchorMasks:
-    def write(view: int, frame: int, path: Path) -> None:
-        write_png(path, label(view, frame))
+def _adopt_file(footage: Footage, actors: list[Actor], view: int, frame: int, path: Path) -> np.ndarray:
+    camera = footage.cameras[view][frame]
+    numbers = read_mask(path, (camera.lens.height, camera.lens.width))
+    return adopt(numbers, {a.id: draw_bones(a, frame, camera) for a in actors if a.is_present(frame)})
 
-    for frame in track(masks.frames, "Masking"):
-        for view in footage.views:
-            cached(masks.path(view, frame), partial(write, view, frame))
+
+def _store(label: Labeller[Source], sources: dict[int, list[Source]], folder: Path, workers: Workers) -> AnchorMasks:
+    """`sources` go by anchor and view."""
+    masks = AnchorMasks(folder, tuple(sources))
+    images = [(view, frame, source) for frame in sources for view, source in enumerate(sources[frame])]
+    missing = [image for image in images if not masks.path(*image[:2]).exists()]
+    workers.map(partial(_write, label, masks), missing, "Masking")
     return masks
+
+
+def _write(label: Labeller[Source], masks: AnchorMasks, image: tuple[int, int, Source]) -> None:
+    write_png(masks.path(*image[:2]), label(*image))

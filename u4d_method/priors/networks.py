@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
 
-from nerfstudio_onthego.core.cache import cache_key
 from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.pretrained import load_pretrained
 
@@ -38,11 +36,6 @@ _RESNET_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
 
 def _device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def _identity(name: str) -> str:
-    """For cache keys: a hub name, or what a folder holds."""
-    return cache_key(sorted(filter(Path.is_file, Path(name).iterdir()))) if Path(name).is_dir() else name
 
 
 def _load_model(loader: Any, name: str, remedy: str, **options: Any) -> Any:
@@ -82,7 +75,7 @@ class Detector:
             config.backbone_config = ResNetConfig.from_dict({"depths": depths, "out_features": ["stage4"]})
             options["key_mapping"] = _TIMM_RESNET_NAMES
         self.model = _load_model(AutoModelForObjectDetection, name, _MASKS_REMEDY, config=config, **options)
-        self.identity, self.classes = _identity(name), sorted(set(config.id2label.values()) - {"N/A"})
+        self.classes = sorted(set(config.id2label.values()) - {"N/A"})
         self.model.to(memory_format=torch.channels_last)
         self.processor = load_pretrained(AutoImageProcessor, name, remedy=_MASKS_REMEDY)
 
@@ -108,7 +101,6 @@ class Segmenter:
         config = load_pretrained(Sam2Config, name, remedy=_MASKS_REMEDY)
         config.prompt_encoder_config.image_size = self.SIZE
         config.vision_config.backbone_feature_sizes = [[self.SIZE // stride] * 2 for stride in (4, 8, 16)]
-        self.identity = _identity(name)
         self.model = _load_model(Sam2Model, name, _MASKS_REMEDY, config=config)
 
     @torch.inference_mode()
@@ -144,7 +136,6 @@ class PoseEstimator:
     def __init__(self, name: str) -> None:
         from transformers import AutoImageProcessor, VitPoseForPoseEstimation
 
-        self.identity = _identity(name)
         self.model = _load_model(VitPoseForPoseEstimation, name, _POSE_REMEDY)
         self.processor = load_pretrained(AutoImageProcessor, name, remedy=_POSE_REMEDY)
 

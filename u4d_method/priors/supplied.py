@@ -1,6 +1,5 @@
 """Priors that the user brings: OpenPose keypoint files and instance masks."""
 
-import re
 from pathlib import Path
 
 import cv2
@@ -9,10 +8,11 @@ import numpy as np
 from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.files import read_json
 from nerfstudio_onthego.core.images import open_image
+from nerfstudio_onthego.core.names import list_files, locate
 from u4d_method.priors.trajectories import LONGEST_GAP
 from u4d_method.rig.calibration import malformed
 from u4d_method.rig.records import Rig
-from u4d_method.rig.video import list_files
+from u4d_method.rig.sequences import frame_numbers
 
 _COCO_JOINTS_IN = {
     17: list(range(17)),
@@ -81,21 +81,22 @@ def read_mask(path: Path, shape: tuple[int, int]) -> np.ndarray:
 
 
 def _find(rig: Rig, kind: str, suffix: str) -> FilesByFrame | None:
-    if not (rig.root / kind).is_dir():
+    if not (root := locate(rig.root, kind)).is_dir():
         return None
     found = []
     for feed in rig.feeds:
-        folder, numbered = rig.root / kind / feed.name, dict[int, Path]()
-        for path in list_files(folder, {suffix}):
-            if (digits := re.findall(r"[0-9]+", path.stem)) and numbered.setdefault(int(digits[-1]), path) != path:
-                raise InputError(f"{path} and {numbered[int(digits[-1])].name} name the same frame. Remove one.")
+        folder, numbered = locate(root, feed.name), dict[int, Path]()
+        paths = [path for path in list_files(folder, {suffix}) if frame_numbers([path])]
+        for number, path in zip(frame_numbers(paths) or [], paths, strict=True):
+            if numbered.setdefault(number, path) != path:
+                raise InputError(f"{path} and {numbered[number].name} name the same frame. Remove one.")
         # One file a frame goes by order. Fewer go by the numbers of the images, or of a video's frames from 0.
-        stems = [] if isinstance(feed.source, Path) else [re.findall(r"[0-9]+", path.stem) for path in feed.source]
-        numbers = [int(digits[-1]) for digits in stems] if stems and all(stems) else list(range(rig.frames))
+        is_video = isinstance(feed.source, Path)
+        numbers = (None if is_video else frame_numbers(feed.files)) or list(range(rig.frames))
         is_whole = len(numbered) >= rig.frames and len(numbered) == max(numbered) - min(numbered) + 1
-        if is_whole and (len(numbered) == rig.frames or not stems):
-            numbers = sorted(numbered)[: rig.frames]
-        found.append({frame: numbered[number] for frame, number in enumerate(numbers) if number in numbered})
+        if is_whole and (len(numbered) == rig.frames or is_video):
+            numbers = sorted(numbered)
+        found.append({frame: numbered[n] for frame, n in enumerate(numbers[: rig.frames]) if n in numbered})
         if not found[-1]:
-            raise InputError(f"{folder} has no {suffix} file for any frame. Add them, or remove {rig.root / kind}.")
+            raise InputError(f"{folder} has no {suffix} file for any frame. Add them, or remove {root}.")
     return found

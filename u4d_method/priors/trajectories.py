@@ -1,12 +1,14 @@
 """Findings of single instants, joined into steady trajectories."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse.linalg import spsolve
 
 from u4d_method.priors.association import Finding
-from u4d_method.priors.body import LIMBS
+from u4d_method.priors.body import LIMBS, MIRRORED, MIRRORED_TOGETHER
 
 Trajectory = dict[int, Finding]
 """By frame, in order."""
@@ -21,8 +23,9 @@ _SMOOTHING_HERTZ = 4.0
 def link(findings: dict[int, list[Finding]], frame_rate: float, *, speed: float) -> list[Trajectory]:
     """Match each frame's findings to the forecasts, which lose `speed` metres of certainty a second."""
     trajectories: list[Trajectory] = []
+    live: list[Trajectory] = []
     for frame, found in findings.items():
-        live = [past for past in trajectories if frame - next(reversed(past)) <= LONGEST_GAP * frame_rate]
+        live = [past for past in live if frame - next(reversed(past)) <= LONGEST_GAP * frame_rate]
         misses, limits = np.zeros((len(live), len(found))), np.zeros((len(live), 1))
         for row, past in enumerate(live):
             latest = reversed(past)
@@ -31,7 +34,8 @@ def link(findings: dict[int, list[Finding]], frame_rate: float, *, speed: float)
             velocity = np.median(past[last].joints - past[before].joints, axis=0) / max(last - before, 1)
             forecast = past[last].joints + velocity * min(frame - last, last - before)
             limits[row] = _STEP + speed * (frame - last) / frame_rate
-            misses[row] = [np.median(np.linalg.norm(finding.joints - forecast, axis=-1)) for finding in found]
+            sides = np.array([forecast, forecast[MIRRORED]] if len(forecast) > 1 else [forecast])
+            misses[row] = [np.median(np.linalg.norm(f.joints - sides, axis=-1), axis=1).min() for f in found]
         # Long trajectories come first, so that a stray finding cannot take one over.
         seniority = np.array([0.02 * min(len(past), 5) for past in live])[:, None]
         rows, columns = linear_sum_assignment(np.where(misses < limits, misses - seniority, 1e3))
@@ -41,7 +45,25 @@ def link(findings: dict[int, list[Finding]], frame_rate: float, *, speed: float)
                 owners[column][frame] = finding
             else:
                 trajectories.append({frame: finding})
+                live.append(trajectories[-1])
     return trajectories
+
+
+def keep_sides(trajectory: Trajectory) -> Trajectory:
+    """Undo the swaps of left and right that most views of a frame made at once, and that no vote among them finds."""
+    joints, confidence = (
+        np.array([getattr(f, name) for f in trajectory.values()]) for name in ("joints", "confidence")
+    )
+    for part in MIRRORED_TOGETHER:
+        centred = joints - joints[:, part].mean(1, keepdims=True)
+        plain, crossed = (
+            np.linalg.norm(centred[1:, order] - centred[:-1, part], axis=-1).mean(1) for order in (part, MIRRORED[part])
+        )
+        swapped = np.cumsum([False, *(crossed < 0.5 * plain)]) % 2 > 0
+        swapped ^= swapped.mean() > 0.5
+        joints[swapped, part], confidence[swapped, part] = (v[swapped][:, MIRRORED[part]] for v in (joints, confidence))
+    found = zip(trajectory.items(), joints, confidence, strict=True)
+    return {frame: replace(finding, joints=j, confidence=c) for (frame, finding), j, c in found}
 
 
 def smooth_skeleton(joints: np.ndarray, confidence: np.ndarray, frame_rate: float) -> np.ndarray:

@@ -1,11 +1,12 @@
-"""All views' answers for one actor, fused into oriented surface points with a colour and a motion."""
+"""All views' answers for one actor, fused into oriented surface points with a motion."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from nerfstudio_onthego.core.cameras import Camera
 from u4d_method.joint.answer import Answer
 from u4d_method.joint.shots import Shot
 from u4d_method.rig.projection import in_image, nearest, project, rays
@@ -23,10 +24,12 @@ _HULL_VOTE = 0.5
 class Cloud:
     points: np.ndarray
     normals: np.ndarray
-    colours: np.ndarray
-    """0..255; NaN where no camera sees the point."""
     motion: np.ndarray
     """To the next frame."""
+
+    def reversed(self) -> "Cloud":
+        """The points where they arrive, moving back."""
+        return Cloud(self.points + self.motion, self.normals, -self.motion)
 
     def save(self, path: Path) -> None:
         np.savez(path, **{name: values.astype(np.float32) for name, values in vars(self).items()})
@@ -34,17 +37,17 @@ class Cloud:
     @classmethod
     def load(cls, path: Path) -> Self:
         with np.load(path) as arrays:
-            return cls(**arrays)
+            return cls(*(arrays[field.name] for field in fields(cls)))
 
 
 def fuse(index: int, shots: list[Shot], answers: list[Answer], parts: PartMotion) -> Cloud:
     """For the actor `index` of the shots."""
     views = list(zip(shots, answers, strict=True))
     hull = carve(shots[0].actors[index], shots[0].frame, [shot.silhouette(index, a.labels) for shot, a in views])
-    mesh = merge_depths(hull, index, views).surface()
+    mesh = merge_depths(hull, index + 1, [(shot.now.camera, answer) for shot, answer in views]).surface()
     points, normals = mesh.vertices, mesh.normals()
 
-    weights, colours, metrics, targets = [], [], [], []
+    weights, metrics, targets = [], [], []
     for shot, answer in views:
         pixels, depth = project(shot.now.camera, points)
         towards = shot.now.camera.centre - points
@@ -53,25 +56,20 @@ def fuse(index: int, shots: list[Shot], answers: list[Answer], parts: PartMotion
         seen &= np.abs(nearest(answer.depth, pixels) - depth) < 2 * _BAND
         pixels[~seen] = 0
         weights.append(seen * facing.clip(min=0))
-        colours.append(nearest(shot.now.image, pixels))
         metrics.append(across(rays(shot.later.camera, pixels + nearest(answer.flow, pixels))))
         targets.append(shot.later.camera.centre)
-    sharp = np.array(weights)[..., None] ** 4
-    total = sharp.sum(0)
-    colour = (sharp * colours).sum(0) / np.where(total > 1e-8, total, np.nan)
     moved = agree(np.array(targets)[:, None], np.array(metrics), np.array(weights), parts.move(points))
-    return Cloud(points, normals, colour, moved - points)
+    return Cloud(points, normals, moved - points)
 
 
-def merge_depths(hull: Volume, index: int, views: list[tuple[Shot, Answer]]) -> Volume:
+def merge_depths(hull: Volume, label: int, views: list[tuple[Camera, Answer]]) -> Volume:
     """Average the depth maps' signed distances. The carved volume bounds the result, and stands where none saw."""
     points = hull.points
     total, weight = _HULL_VOTE * hull.distance.clip(-_BAND, _BAND), np.full(len(points), _HULL_VOTE, np.float32)
-    for shot, answer in views:
-        camera = shot.now.camera
+    for camera, answer in views:
         pixels, depth = project(camera, points)
         surface = nearest(answer.depth, pixels)
-        seen = in_image(camera.lens, pixels) & (nearest(answer.labels, pixels) == index + 1) & (surface > 0)
+        seen = in_image(camera.lens, pixels) & (nearest(answer.labels, pixels) == label) & (surface > 0)
         seen = np.flatnonzero(seen & (surface - depth > -_BAND))
         pixels, step = pixels[seen], 0.01 * camera.lens.fx / depth[seen, None]
         slopes = [

@@ -46,6 +46,13 @@ class Mesh:
             vertices = vertices + pull - normals * (pull * normals).sum(-1, keepdims=True)
         return vertices
 
+    def smoothed(self, rounds: int) -> "Mesh":
+        """By Taubin's filter, which does not shrink."""
+        vertices, averaging = self.vertices, self.averaging()
+        for rate in (0.5, -0.53) * rounds:
+            vertices = vertices + rate * (averaging @ vertices - vertices)
+        return Mesh(vertices, self.faces)
+
     def keeping(self, kept: np.ndarray) -> "Mesh":
         """Without the other vertices and their faces."""
         return Mesh(self.vertices[kept], (np.cumsum(kept) - 1)[self.faces[kept[self.faces].all(1)]])
@@ -61,6 +68,12 @@ class RayCaster:
         for mesh in meshes:
             scene.add_triangles(mesh.vertices.astype(np.float32), mesh.faces.astype(np.uint32))
         self.scene = scene
+
+    def closest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The triangle [n] nearest to each point, and the weights [n, 3] of its corners there."""
+        found = self.scene.compute_closest_points(points.astype(np.float32), nthreads=self.threads)
+        uv = found["primitive_uvs"].numpy()
+        return found["primitive_ids"].numpy().astype(np.int32), np.column_stack([1 - uv.sum(1), uv])
 
     def cast(self, origins: np.ndarray, directions: np.ndarray) -> dict[str, np.ndarray]:
         """Open3D's answer for rays [n, 3]. `t_hit` counts lengths of the direction, and is infinite for a miss."""

@@ -1,24 +1,31 @@
-"""A key frame's mesh with a deformation graph, which carries it from frame to frame."""
+"""A key frame's mesh, carried from frame to frame. Each frame's outlines place it and teach it more of its shape."""
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
 from u4d_method.priors.body import Actor
 from u4d_method.surface.fusion import Cloud
+from u4d_method.surface.graph import Graph
 from u4d_method.surface.mesh import Mesh
-from u4d_method.surface.poisson import reconstruct
-from u4d_method.tracks.deformation import Binding, Deformation, Goal
+from u4d_method.surface.observation import Observation
+from u4d_method.surface.outlines import Outline, find_contacts
+from u4d_method.tracks.deformation import Deformation, Goal
 
-_NODES = 260
-_NODES_A_VERTEX = 4
-_SAMPLES = 2500
-_STIFFNESS = 0.5
-_FLOW_WEIGHT = 0.5
+_SAMPLES = 2000
+_STIFFNESS, _FLOW_WEIGHT, _CLOUD_WEIGHT = 0.5, 0.4, 0.3
+"""Against 1 for a contact with an outline."""
+_SCALES = (0.04, 0.025, 0.015, 0.015)
+"""Metres by which a match may be off, in each round of the fit."""
+_LASTING_DOUBT, _PASSING_DOUBT = 0.5, 0.1
+"""The contacts a vertex at which half of a gap is closed, in the shape at rest and in one frame's mesh."""
+_MEMORY = 0.95
+"""The share of the evidence that outlasts a frame: clothes shift."""
+_SPREAD = 6
+"""Rounds of averaging over neighbours, by which a contact reaches some 3 cm."""
 _NORMAL_LENGTH = 0.035
 """Metres that a unit of difference between normals counts for when matching, so that facing sides are not confused."""
 
@@ -26,123 +33,77 @@ _NORMAL_LENGTH = 0.035
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Template:
     rest: Mesh
+    graph: Graph
     averaging: sparse.csr_array
-    binding: Binding
-    links: Goal
-    bone: np.ndarray
-    """For each node, the nearest bone."""
-    along: np.ndarray
-    """For each node, where on that bone it sits."""
-    standoff: np.ndarray
-    """For each node, how far from there."""
+    evidence: np.ndarray
+    """By vertex: how much the outlines have said of its place in `rest`."""
     pose: Deformation
     mesh: Mesh
-    """As it is now: posed, and laid onto the frame's surface."""
+    """As it is now: posed, and laid onto the frame's outlines."""
 
     @classmethod
-    def of(cls, cloud: Cloud, actor: Actor, frame: int) -> Self:
-        mesh = reconstruct(cloud, depth=7 if actor.is_person else 5)
-        nodes, binding = _bind(mesh, _NODES if actor.is_person else _NODES // 8)
-        pairs = np.unique(np.sort(np.concatenate([binding.parts[:, [0, k]] for k in (1, 2)]), axis=1), axis=0)
-        pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-        links = Goal.at(Binding.difference(nodes[pairs.T].reshape(-1, 3), np.tile(pairs, (2, 1))), 0.0, _STIFFNESS)
-        start, end = actor.bones(frame).swapaxes(0, 1)
-        offsets, axes = nodes[:, None] - start, end - start
-        along = ((offsets * axes).sum(-1) / ((axes**2).sum(-1) + 1e-12)).clip(0, 1)
-        standoff = np.linalg.norm(offsets - along[..., None] * axes, axis=-1)
-        nearest = np.arange(len(nodes)), (standoff - actor.radii).argmin(1)
-        averaging = mesh.averaging()
-        return cls(
-            rest=mesh,
-            averaging=averaging,
-            binding=binding,
-            links=links,
-            bone=nearest[1],
-            along=along[nearest],
-            standoff=standoff[nearest],
-            pose=Deformation.identity(nodes),
-            mesh=_laid_onto(mesh, averaging, cloud),
-        )
+    def of(cls, mesh: Mesh, actor: Actor, frame: int, outlines: list[Outline]) -> Self:
+        graph, evidence = Graph.of(mesh, actor, frame), np.zeros(len(mesh.vertices))
+        pose = Deformation.identity(mesh.vertices[graph.nodes])
+        untaught = cls(rest=mesh, graph=graph, averaging=mesh.averaging(), evidence=evidence, pose=pose, mesh=mesh)
+        return untaught._taught(pose, mesh.normals(), outlines)
 
-    def carried(self, source: Cloud, motion: np.ndarray, target: Cloud, bones: np.ndarray) -> Self:
-        """Moved on by the `motion` of the `source` points that it lies on, then fitted to the `target` surface."""
+    def carried(self, source: Cloud, target: Observation, bones: np.ndarray) -> Self:
+        """Moved on by the motion of the `source` points that it lies on, then fitted to the `target`."""
         some = np.random.default_rng(0).permutation(len(self.rest.vertices))[:_SAMPLES]
-        binding, pose = self.binding[some], self.pose
-        distance, match = _match(source.points, source.normals, self.mesh.vertices[some], self.mesh.normals()[some])
-        flow = Goal.at(binding, pose.move(binding) + motion[match], _FLOW_WEIGHT * _trust(distance, 0.03))
-        pose = pose.step([flow, self.links])
-        pose = pose.step([pose.soften(flow, 0.01), self.links])
+        whole, rest_normals = self.graph.binding(self.rest.vertices), self.rest.normals()
+        binding, pose, links = whole[some], self.pose, self.graph.links(self.pose.centres, _STIFFNESS)
+        here = _oriented(self.mesh.vertices[some], pose.turn(binding, rest_normals[some]))
+        distance, match = _index(source).query(here)
+        flow = Goal.at(binding, pose.move(binding) + source.motion[match], _FLOW_WEIGHT * _trust(distance, 0.03))
+        pose = pose.step([flow, links])
 
-        wanted = np.random.default_rng(1).permutation(len(target.points))[:_SAMPLES]
-        points, normals = target.points[wanted], target.normals[wanted]
-        for scale in (0.04, 0.025, 0.02):
-            posed = Mesh(pose.move(self.binding), self.rest.faces)
-            own_normals = posed.normals()
-            there, onto = _match(target.points, target.normals, posed.vertices[some], own_normals[some])
-            back, vertex = _match(posed.vertices, own_normals, points, normals)
+        cloud, index = target.cloud, _index(target.cloud)
+        for number, scale in enumerate(_SCALES):
+            vertices, normals = pose.move(whole), pose.turn(whole, rest_normals)
+            rims = find_contacts(target.outlines, vertices, normals)
+            if number < 2:  # Later steps are too small to change the matches.
+                distance, onto = index.query(_oriented(vertices[some], normals[some]))
             goals = [
-                _on_planes(binding, target.points[onto], target.normals[onto], _trust(there, scale)),
-                _on_planes(self.binding[vertex], points, normals, _trust(back, 2 * scale)),
-                self._tethers(pose, bones),
+                Goal.on_planes(whole[rims.vertex], rims.origins, rims.normals, _trust(rims.distance, scale)),
+                Goal.on_planes(
+                    binding, cloud.points[onto], cloud.normals[onto], _CLOUD_WEIGHT * _trust(distance, scale)
+                ),
+                self.graph.tethers(pose, bones),
             ]
-            pose = pose.step([*goals, pose.soften(flow, 0.01), self.links])
+            pose = pose.step([*goals, pose.soften(flow, 0.01), links])
+        return self._taught(pose, rest_normals, target.outlines)
+
+    def _taught(self, pose: Deformation, rest_normals: np.ndarray, outlines: list[Outline]) -> Self:
+        """What the pose leaves between the rims and the outlines goes into this frame's mesh, and partly into all."""
+        whole = self.graph.binding(self.rest.vertices)
+        vertices, normals = pose.move(whole), pose.turn(whole, rest_normals)
+        rims = find_contacts(outlines, vertices, normals)
+        weight = _trust(rims.distance, 0.02) ** 2
+        gaps = rims.gaps(vertices) * np.einsum("ni,ni->n", rims.normals, normals[rims.vertex])
+        sums = np.column_stack([np.bincount(rims.vertex, values, len(vertices)) for values in (weight * gaps, weight)])
+        for _ in range(_SPREAD):
+            sums = self.averaging @ sums
+        total, weight = sums.T
+        evidence = _MEMORY * self.evidence + weight
+        lasting = total / (evidence + _LASTING_DOUBT)
+        passing = lasting + (total - lasting * weight) / (weight + _PASSING_DOUBT)
         return replace(
             self,
+            rest=replace(self.rest, vertices=self.rest.vertices + lasting[:, None] * rest_normals),
+            evidence=evidence,
             pose=pose,
-            mesh=_laid_onto(replace(self.rest, vertices=pose.move(self.binding)), self.averaging, target),
+            mesh=replace(self.rest, vertices=vertices + passing[:, None] * normals),
         )
-
-    def _tethers(self, pose: Deformation, bones: np.ndarray) -> Goal:
-        """Pull back the nodes that have strayed from their bone, so that a limb that was lost is found again."""
-        start, end = bones[self.bone].swapaxes(0, 1)
-        root = start + self.along[:, None] * (end - start)
-        reach = np.linalg.norm(pose.places - root, axis=-1) + 1e-9
-        excess = (reach - self.standoff - 0.05).clip(min=0)
-        target = pose.places + (root - pose.places) * (excess / reach)[:, None]
-        return Goal.at(Binding.rigid(pose.centres, np.arange(len(root))), target, (excess > 0) * 1.0)
-
-
-def _laid_onto(mesh: Mesh, averaging: sparse.csr_array, cloud: Cloud) -> Mesh:
-    """Detail finer than the graph. It is not kept for the next frame, so its errors do not add up."""
-    for _ in range(2):
-        distance, match = _match(cloud.points, cloud.normals, mesh.vertices, mesh.normals())
-        normals = cloud.normals[match]
-        shift = normals * ((cloud.points[match] - mesh.vertices) * normals).sum(-1, keepdims=True)
-        weighted = np.column_stack([shift, np.ones(len(shift))]) * _trust(distance, 0.04)[:, None] ** 2
-        for _ in range(3):
-            weighted = averaging @ weighted
-        mesh = Mesh(mesh.vertices + weighted[:, :3] / (weighted[:, 3:] + 0.05), mesh.faces)
-    return mesh
-
-
-def _bind(mesh: Mesh, count: int) -> tuple[np.ndarray, Binding]:
-    """Evenly spread nodes, and each vertex's nearest along the surface, so that limbs that are close stay free."""
-    edges = mesh.adjacency().tocoo()
-    edges.data = np.linalg.norm(mesh.vertices[edges.row] - mesh.vertices[edges.col], axis=-1) + 1e-9
-    graph, spacing = edges.tocsr(), np.sqrt(0.7 * mesh.area() / count)
-    nodes, distances, uncovered = [], [], np.ones(len(mesh.vertices), bool)
-    while uncovered.any():
-        nodes.append(int(uncovered.argmax()))
-        distances.append(dijkstra(graph, indices=nodes[-1], limit=3 * spacing).astype(np.float32))
-        uncovered &= distances[-1] > spacing
-    table = np.array(distances).T
-    parts = np.argsort(table, axis=1)[:, np.arange(_NODES_A_VERTEX) % len(nodes)]
-    distance = np.take_along_axis(table, parts, axis=1)
-    weights = np.exp(-((distance / spacing) ** 2) * 1.5)
-    parts = np.where(np.isfinite(distance), parts, parts[:, :1])
-    return mesh.vertices[nodes], Binding(mesh.vertices, parts, weights / weights.sum(1, keepdims=True))
-
-
-def _match(
-    points: np.ndarray, normals: np.ndarray, queries: np.ndarray, query_normals: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    tree = KDTree(np.hstack([points, _NORMAL_LENGTH * normals]), balanced_tree=False)
-    return tree.query(np.hstack([queries, _NORMAL_LENGTH * query_normals]))
 
 
 def _trust(distance: np.ndarray, scale: float) -> np.ndarray:
     return 1 / (1 + (distance / scale) ** 2)
 
 
-def _on_planes(binding: Binding, points: np.ndarray, normals: np.ndarray, weight: np.ndarray) -> Goal:
-    return Goal(binding, points, weight[:, None, None] * normals[:, :, None] * normals[:, None, :])
+def _oriented(points: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    return np.hstack([points, _NORMAL_LENGTH * normals])
+
+
+def _index(cloud: Cloud) -> KDTree:
+    return KDTree(_oriented(cloud.points, cloud.normals), balanced_tree=False, compact_nodes=False)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import cv2
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 from skimage.measure import marching_cubes
@@ -11,7 +12,7 @@ from nerfstudio_onthego.core.cameras import Camera
 from u4d_method.priors.body import Actor
 from u4d_method.priors.capsules import REACH, capsule_distance
 from u4d_method.rig.pictures import corner, signed_distance, window
-from u4d_method.rig.projection import in_image, nearest, project, sample
+from u4d_method.rig.projection import in_image, nearest, project, resized, sample
 from u4d_method.surface.mesh import Mesh
 
 FAR = 0.04
@@ -61,6 +62,20 @@ class Silhouette:
     hidden: np.ndarray
     """Where it shows something else that the actor may be behind."""
 
+    @classmethod
+    def of(
+        cls, camera: Camera, labels: np.ndarray, index: int, depths: list[np.ndarray], strangers: np.ndarray
+    ) -> Self:
+        """Of the actor whose label is `index` + 1. It may be behind whoever's bones are not well behind its own.
+
+        `depths` are those of each actor's bones. They and `strangers` may have another size than `labels`.
+        """
+        covers, hidden = [strangers, *(depth < depths[index] + 0.15 for depth in depths)], np.zeros(labels.shape, bool)
+        for label, cover in enumerate(covers):
+            if label != index + 1 and cover.any():
+                hidden |= (cv2.resize(cover.view(np.uint8), labels.shape[::-1]) > 0) & (labels == label)
+        return cls(resized(camera, labels.shape), labels == index + 1, hidden)
+
 
 def without_crumbs(mesh: Mesh) -> Mesh:
     """Drop hollows, and pieces with less than a fiftieth of the largest one's volume."""
@@ -91,7 +106,7 @@ def carve(actor: Actor, frame: int, silhouettes: list[Silhouette], slack: float 
     witnessed = np.zeros((len(silhouettes), len(points)), bool)
     alive = np.flatnonzero(standoff < reach)
     for view, silhouette in enumerate(silhouettes):
-        distance, witnessed[view, alive] = _distance_in_view(silhouette, points[alive])
+        distance, witnessed[view, alive] = distance_in_view(silhouette, points[alive])
         weight = np.exp((distance - slack).clip(-FAR, FAR) / _ROUNDING)
         weight, worst[alive] = np.minimum(weight, worst[alive]), np.maximum(weight, worst[alive])
         weights[alive] += weight
@@ -115,7 +130,7 @@ def _cells_near(bones: np.ndarray, radii: np.ndarray, spacing: float) -> tuple[n
     return origin, (blocks[:, None] + np.indices((4, 4, 4), np.int16).reshape(3, -1).T).reshape(-1, 3)
 
 
-def _distance_in_view(silhouette: Silhouette, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def distance_in_view(silhouette: Silhouette, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Metres outside the silhouette's cone, and whether the actor shows there. A view says nothing beyond its image."""
     if not silhouette.seen.any():  # Missed altogether, or hidden by something that has no mask.
         return np.full(len(points), -np.inf, np.float32), np.zeros(len(points), bool)

@@ -1,11 +1,12 @@
 """Piecewise rigid deformation, fitted by Gauss-Newton. It moves both a body's bones and a mesh's graph."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import splu
+from numba import njit
+from scipy.linalg import solveh_banded
 from scipy.spatial.transform import Rotation
 
 
@@ -29,6 +30,18 @@ class Binding:
     def __getitem__(self, index: np.ndarray | slice) -> "Binding":
         return Binding(self.points[index], self.parts[index], self.weights[index])
 
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As the kernels take them."""
+        points, weights = (np.ascontiguousarray(values, float) for values in (self.points, self.weights))
+        return points, np.ascontiguousarray(self.parts, np.int64), weights
+
+    @cached_property
+    def spread(self) -> int:
+        """The most by which the numbers of one point's parts differ."""
+        columns = np.ascontiguousarray(self.parts.T)
+        return int((columns.max(0) - columns.min(0)).max(initial=0))
+
 
 @dataclass(frozen=True, eq=False)
 class Goal:
@@ -37,13 +50,17 @@ class Goal:
     binding: Binding
     target: np.ndarray
     metric: np.ndarray
-    """[n, 3, 3]"""
+    """[n, rows, 3]"""
 
     @classmethod
     def at(cls, binding: Binding, target: np.ndarray | float, weight: np.ndarray | float) -> Self:
         count = len(binding.points)
         metric = np.broadcast_to(weight, count)[:, None, None] * np.eye(3)
         return cls(binding, np.broadcast_to(target, (count, 3)), metric)
+
+    @classmethod
+    def on_planes(cls, binding: Binding, points: np.ndarray, normals: np.ndarray, weight: np.ndarray) -> Self:
+        return cls(binding, points, (weight[:, None] * normals)[:, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +76,12 @@ class Deformation:
         return cls(centres, centres, np.tile(np.eye(3), (len(centres), 1, 1)))
 
     def move(self, binding: Binding) -> np.ndarray:
-        return np.einsum("nk,nki->ni", binding.weights, self._arms(binding) + self.places[binding.parts])
+        return _move(*binding.arrays, self.centres, self.places, self.rotations)
+
+    def turn(self, binding: Binding, directions: np.ndarray) -> np.ndarray:
+        """What becomes of directions [n, 3] at the binding's points."""
+        nowhere = np.zeros_like(self.centres)
+        return Deformation(nowhere, nowhere, self.rotations).move(replace(binding, points=directions))
 
     def soften(self, goal: Goal, scale: float) -> Goal:
         """Reweight for a Cauchy loss: points that miss by much more than `scale` lose their say."""
@@ -68,33 +90,82 @@ class Deformation:
         return replace(goal, metric=goal.metric / np.sqrt(1 + squared / scale**2)[:, None, None])
 
     def step(self, goals: list[Goal], damping: float = 1e-4) -> Self:
-        """One Gauss-Newton step."""
-        size = 6 * len(self.centres)
-        normal, gradient = damping * sparse.identity(size, format="csc"), np.zeros(size)
+        """One Gauss-Newton step. It is fastest where parts that share points have close numbers."""
+        width = max(goal.binding.spread for goal in goals) + 1
+        band, gradient = np.zeros((6 * len(self.centres), 6 * width)), np.zeros(6 * len(self.centres))
+        band[:, 0] = damping
         for goal in goals:
-            binding, (count, width) = goal.binding, goal.binding.parts.shape
-            if not count:
-                continue
-            by_shift = binding.weights[..., None, None] * goal.metric[:, None]
-            by_turn = np.cross(self._arms(binding)[:, :, None], by_shift)
-            blocks = np.concatenate([by_turn, by_shift], axis=-1).reshape(-1, 3, 6)
-            rows = np.arange(count + 1) * width
-            jacobian = sparse.bsr_matrix((blocks, binding.parts.ravel(), rows), shape=(3 * count, size))
-            transposed = jacobian.T
-            normal = normal + (transposed @ jacobian).tocsc()
-            gradient += transposed @ np.einsum("nij,nj->ni", goal.metric, self.move(binding) - goal.target).ravel()
-        factors = splu(normal, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        turn, shift = np.hsplit(-factors.solve(gradient).reshape(-1, 6), 2)
+            miss, metric = self.move(goal.binding) - goal.target, np.ascontiguousarray(goal.metric, float)
+            _accumulate(*goal.binding.arrays, self.centres, self.rotations, miss, metric, band, gradient)
+        solution = solveh_banded(band.T, gradient, lower=True, overwrite_ab=True, check_finite=False)
+        turn, shift = np.hsplit(-solution.reshape(-1, 6), 2)
         return replace(
             self, places=self.places + shift, rotations=Rotation.from_rotvec(turn).as_matrix() @ self.rotations
         )
-
-    def _arms(self, binding: Binding) -> np.ndarray:
-        offsets = binding.points[:, None] - self.centres[binding.parts]
-        return np.einsum("nkij,nkj->nki", self.rotations[binding.parts], offsets)
 
 
 def across(directions: np.ndarray) -> np.ndarray:
     """[n, 3, 3]: the metrics that measure distance from rays."""
     unit = directions / np.linalg.norm(directions, axis=-1, keepdims=True)
     return np.eye(3) - unit[:, :, None] * unit[:, None, :]
+
+
+@njit(cache=True, inline="always")
+def _turned(rotation: np.ndarray, point: np.ndarray, centre: np.ndarray) -> tuple[float, float, float]:
+    x, y, z = point[0] - centre[0], point[1] - centre[1], point[2] - centre[2]
+    return (
+        rotation[0, 0] * x + rotation[0, 1] * y + rotation[0, 2] * z,
+        rotation[1, 0] * x + rotation[1, 1] * y + rotation[1, 2] * z,
+        rotation[2, 0] * x + rotation[2, 1] * y + rotation[2, 2] * z,
+    )
+
+
+@njit(cache=True, fastmath=True)
+def _move(
+    points: np.ndarray,
+    parts: np.ndarray,
+    weights: np.ndarray,
+    centres: np.ndarray,
+    places: np.ndarray,
+    rotations: np.ndarray,
+) -> np.ndarray:
+    moved = np.zeros_like(points)
+    for n in range(len(points)):
+        for k in range(parts.shape[1]):
+            part = parts[n, k]
+            arm = _turned(rotations[part], points[n], centres[part])
+            for i in range(3):
+                moved[n, i] += weights[n, k] * (arm[i] + places[part, i])
+    return moved
+
+
+@njit(cache=True, fastmath=True)
+def _accumulate(
+    points: np.ndarray,
+    parts: np.ndarray,
+    weights: np.ndarray,
+    centres: np.ndarray,
+    rotations: np.ndarray,
+    miss: np.ndarray,
+    metric: np.ndarray,
+    band: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
+    """Add to the normal equations in each part's turn and shift. `band[i, d]` is their entry (i, i + d)."""
+    slopes = np.empty((parts.shape[1], 6))
+    for n in range(len(points)):
+        for row in range(metric.shape[1]):
+            a, b, c = metric[n, row, 0], metric[n, row, 1], metric[n, row, 2]
+            residual = a * miss[n, 0] + b * miss[n, 1] + c * miss[n, 2]
+            for k in range(len(slopes)):
+                x, y, z = _turned(rotations[parts[n, k]], points[n], centres[parts[n, k]])
+                for i, slope in enumerate((y * c - z * b, z * a - x * c, x * b - y * a, a, b, c)):
+                    slopes[k, i] = weights[n, k] * slope
+                    gradient[6 * parts[n, k] + i] += slopes[k, i] * residual
+            for k in range(len(slopes)):
+                for other in range(len(slopes)):
+                    apart = 6 * (parts[n, other] - parts[n, k])
+                    for i in range(6 if apart >= 0 else 0):
+                        entries, slope = band[6 * parts[n, k] + i], slopes[k, i]
+                        for j in range(0 if apart else i, 6):
+                            entries[np.uint64(apart + j - i)] += slope * slopes[other, j]

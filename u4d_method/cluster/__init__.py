@@ -1,0 +1,1 @@
+"""Where the stages' jobs run: in this process, in local workers, or on a Dask cluster."""

@@ -1,0 +1,1 @@
+"""The meshes give back to the images: motion that all views agree on, and each view's final masks, depth and flow."""
