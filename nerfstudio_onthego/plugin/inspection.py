@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nerfstudio_onthego.core.images import read_rgb
 from nerfstudio_onthego.core.undistort import covering_pinhole, warp
 from nerfstudio_onthego.plugin.datamanager import CaptureDataManager
 from nerfstudio_onthego.plugin.static_model import StaticModel
@@ -29,7 +28,7 @@ def inspect_photo(model: StaticModel, data: CaptureDataManager, index: int) -> I
     """For training photo `index`. The model must be in evaluation mode."""
     source = data.dataparser.capture.train[index]
     lens = source.camera.lens
-    photo = read_rgb(source.path, (lens.width, lens.height))
+    photo = source.read()
     colours = model.draw(source.camera, index)[0].contiguous().numpy(force=True)
     render = (255 * colours).round().astype(np.uint8)
     if not model.uncertainty:

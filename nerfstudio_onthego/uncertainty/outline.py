@@ -12,7 +12,7 @@ _FAINTEST_SHADOW = 0.1
 """The darkening, as a logarithm, that counts as a shadow where the scene fits perfectly."""
 _SHADOW_REACH = 16
 """Within this distance of a distractor, less is needed."""
-_EDGE_CONTRAST = 0.035
+_BLACK, _EDGE_CONTRAST = 0.04, 0.035
 _BELOW, _BESIDE = np.array([[0, 0, 0], [0, 0, 0], [0, 1, 0]]), np.array([[0, 0, 0], [0, 0, 1], [0, 0, 0]])
 
 
@@ -43,11 +43,13 @@ class Evidence:
     def shadow_odds(self, objects: np.ndarray) -> np.ndarray:
         """A shadow looks like what it falls on, so only a darkening that other photos lack gives it away."""
         lit, seen = (
-            np.log(blur(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), 0.5) + 0.04) for rgb in (self.render, self.photo)
+            np.log(blur(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), 0.5) + _BLACK) for rgb in (self.render, self.photo)
         )
         nearness = np.exp(-np.square(distance_from(opened(objects.astype(np.uint8), 2) > 0) / _SHADOW_REACH))
         needed = (_FAINTEST_SHADOW + 2 * np.exp(self.expected - lit)) * (1 - 0.7 * nearness)
-        return 12 * ((lit - seen).clip(-0.1, 0.4) - needed) + 0.5 * (self.surprise.clip(-1, 1.5) - 1)
+        ratios = np.log((blur(self.render, 1) + _BLACK) / (blur(self.photo, 1) + _BLACK))
+        tint = rms(ratios - ratios.mean(-1, keepdims=True))  # A shadow dims all channels about alike.
+        return 12 * ((lit - seen).clip(-0.1, 0.4) - needed - 1.5 * tint) + 0.5 * (self.surprise.clip(-1, 1.5) - 1)
 
     def outline(self, likeness: np.ndarray) -> np.ndarray:
         """True on distractors and shadows."""
