@@ -190,6 +190,8 @@ class Trainer(stock.Trainer):
         with atomic_path(self.base_dir / "timing.json") as scratch:
             scratch.write_text(json.dumps(timing))
         super()._after_train()
+        if self._stop.received:
+            sys.exit(128 + self._stop.received)
 
     def save_checkpoint(self, step: int) -> None:
         """The last checkpoint stays whole until the new one is, and never lies beside another run's config."""

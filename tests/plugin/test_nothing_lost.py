@@ -52,9 +52,11 @@ def test_ctrl_c_before_the_first_step_is_no_success_and_no_traceback(start, monk
     assert "Traceback" not in "".join(capsys.readouterr())
 
 
-def test_ctrl_c_does_not_cost_the_final_checkpoint(start, monkeypatch):
+def test_ctrl_c_does_not_cost_the_final_checkpoint(start, folder, monkeypatch):
     before(monkeypatch, "save_checkpoint", send(signal.SIGINT))
-    assert checkpoint_steps(start().get_checkpoint_dir()) == [5]
+    with pytest.raises(SystemExit, match="130"):
+        start(timestamp="run")
+    assert checkpoint_steps(folder / "nerfstudio_models") == [5]
 
 
 @contextmanager

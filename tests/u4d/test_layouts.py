@@ -19,6 +19,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from nerfstudio_onthego.core.errors import InputError
+from u4d_method.cluster.workers import Workers
 from u4d_method.rig import records
 from u4d_method.rig.footage import decode_rig
 from u4d_method.rig.reader import read_rig
@@ -56,7 +57,7 @@ def picture(view, frame):
 
 def check(path, cache, *, plain=False, unit=1.0, frames=range(FRAMES), views=VIEWS):
     rig = read_rig(path)
-    footage = decode_rig(rig, cache, resolution=WIDTH, workers=1)
+    footage = decode_rig(rig, cache, resolution=WIDTH, workers=Workers())
     assert (len(rig.feeds), rig.frames) == (len(views), len(frames))
     for index, view in enumerate(views):
         lens = matrix(view, plain), distortion(view, plain)
@@ -443,7 +444,7 @@ def test_limits(root, monkeypatch, layout, limit, value):
 
 def test_changed_input_or_settings_meet_no_stale_frames(root, cache):
     def key(resolution=WIDTH):
-        return decode_rig(read_rig(root), cache, resolution=resolution, workers=1).key
+        return decode_rig(read_rig(root), cache, resolution=resolution, workers=Workers()).key
 
     toml(root / "calib.toml")
     videos(root)
@@ -467,7 +468,11 @@ def test_a_longer_take_costs_a_worker_no_more(tmp_path, moving):
         else:
             easymocap(root)
             videos(root, frames=frames)
-        return decode_rig(read_rig(root), root / "cache", resolution=WIDTH, workers=1).scaled(2).shifted([(1, 0)] * 4)
+        return (
+            decode_rig(read_rig(root), root / "cache", resolution=WIDTH, workers=Workers())
+            .scaled(2)
+            .shifted([(1, 0)] * 4)
+        )
 
     short, long = (pickle.dumps(footage(tmp_path / f"{frames:02d}", frames)) for frames in (4, 40))
     assert len(long) == len(short)

@@ -14,10 +14,10 @@ from nerfstudio_onthego.core.cache import cache_key, cached
 from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.images import read_rgb
+from u4d_method.cluster.workers import Workers
 from u4d_method.rig.placements import Placements
 from u4d_method.rig.recordings import Size, decode
 from u4d_method.rig.records import Feed, Rig
-from u4d_method.workers import run_jobs
 
 REVISION = 2
 """Part of the frames' key: raise it when they come to be decoded differently."""
@@ -74,20 +74,21 @@ def image_path(folder: Path, frame: int) -> Path:
     return folder / f"{frame:06d}.jpg"
 
 
-def decode_rig(rig: Rig, cache: Path, *, resolution: int, workers: int) -> Footage:
+def decode_rig(rig: Rig, cache: Path, *, resolution: int, workers: Workers) -> Footage:
     """Pictures whose longer side exceeds `resolution` are scaled down to it."""
-    cameras, jobs = [], []
+    cameras, sizes = [], []
     for feed in rig.feeds:
         lens = feed.cameras[0].lens
         scale = min(1, resolution / max(lens.width, lens.height))
         size = round(lens.width * scale), round(lens.height * scale)
         cameras.append(feed.cameras.edited(partial(_resized, size)).stored(cache / "cameras"))
-        jobs.append(partial(_decode_feed, feed, size, cache))
-    folders = run_jobs(jobs, "Decoding", workers=workers)
+        sizes.append(size)
+    folders = workers.map(partial(_decode_feed, cache), list(zip(rig.feeds, sizes, strict=True)), "Decoding")
     return Footage(folders=tuple(folders), cameras=tuple(cameras), frame_rate=rig.frame_rate)
 
 
-def _decode_feed(feed: Feed, size: Size, cache: Path) -> Path:
+def _decode_feed(cache: Path, order: tuple[Feed, Size]) -> Path:
+    feed, size = order
     frames = len(feed.cameras)
 
     def write(folder: Path) -> None:
