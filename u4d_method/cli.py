@@ -21,15 +21,18 @@ def demo(output_dir: Path = Path("outputs/u4d-demo"), frames: int = 16) -> None:
 
 
 def export(load_config: Path, output_dir: Path) -> None:
-    """Write each instance's meshes, and each camera's masks, depth and flow.
+    """Write the animation, each instance's meshes, each camera's masks, depth and flow, and a report.
 
     Args:
         load_config: The run's config.yml.
-        output_dir: Where meshes/, masks/, depth/, flow/ and scene.json go.
+        output_dir: Where they go. An earlier export there is replaced.
     """
-    from u4d_method.plugin.commands import export_run
+    from nerfstudio_onthego.core.console import say
+    from u4d_method.api import load
 
-    export_run(load_config, output_dir)
+    load(load_config).export(output_dir)
+    say(f"Wrote scene.usdc, scene.glb, scene.json, meshes/, masks/, depth/ and flow/ to {output_dir}")
+    say(f"How the take went: {output_dir / 'report.html'}")
 
 
 @exit_on_input_error()

@@ -36,15 +36,21 @@ def replacing(folder: Path, names: Collection[str], *, unlisted: Collection[str]
     if others := [name for name in listed if name not in names and os.path.lexists(folder / name)]:
         raise InputError(f"{folder} holds {others[0]} from another kind of export. Choose another --output-dir.")
 
-    with atomic_path(manifest) as new_manifest:
-        new, old = new_manifest.with_name("new"), new_manifest.with_name("old")
+    with atomic_path(manifest) as last_manifest:
+        new, old = last_manifest.with_name("new"), last_manifest.with_name("old")
         new.mkdir()
         old.mkdir()
         yield new
-        made = sorted(path.name for path in new.iterdir())
-        new_manifest.write_text(json.dumps({"format_version": FORMAT_VERSION, "entries": made}))
+        made = [path.name for path in new.iterdir()]
+        _write_manifest(last_manifest, made)
+        with atomic_path(manifest) as scratch:  # If the process is killed among the moves, the next export still runs.
+            _write_manifest(scratch, {*taken, *made})
         moves = [(folder / name, old / name) for name in taken] + [(new / name, folder / name) for name in made]
         with ExitStack() as undo:
             for source, target in moves:
                 undo.callback(source.rename(target).rename, source)
             undo.pop_all()
+
+
+def _write_manifest(path: Path, entries: Collection[str]) -> None:
+    path.write_text(json.dumps({"format_version": FORMAT_VERSION, "entries": sorted(entries)}))

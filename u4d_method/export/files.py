@@ -1,40 +1,56 @@
-"""Meshes, masks, depth and flow in the formats of docs/rigs.md."""
+"""`u4d export`: everything that docs/u4d-outputs.md lists."""
 
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
+from trimesh import Trimesh
 
-from nerfstudio_onthego.core.errors import InputError
-from nerfstudio_onthego.core.files import atomic_path
-from u4d_method.export.reconstruction import Reconstruction, Surface
+from nerfstudio_onthego.core.console import track
+from nerfstudio_onthego.core.exports import replacing
+from u4d_method.export.agreement import Agreement, count_pixels, drawn_labels
+from u4d_method.export.gltf import write_glb
+from u4d_method.export.png import encode_png
+from u4d_method.export.reconstruction import Reconstruction
+from u4d_method.export.render import Renderer
+from u4d_method.export.report import build_report
+from u4d_method.export.usd import write_usd
 from u4d_method.joint.answer import Answer
 from u4d_method.rig.pictures import corner, extend, window
 from u4d_method.rig.projection import centres, nearest
-from u4d_method.workers import run_jobs
 
-_FOLDERS = ("meshes", "masks", "depth", "flow")
+_WITHOUT_MANIFEST = ("meshes", "masks", "depth", "flow", "scene.json")
+"""What version 0.1 wrote."""
+_NAMES = (*_WITHOUT_MANIFEST, "correspondence", "scene.usdc", "scene.glb", "scene.bin", "report.html")
 _UINT16_MAX = 65535
+_NO_FLOW = 32768
+_MOST_THREADS = 8
+"""More would only wait for the interpreter."""
 
 
-def export(reconstruction: Reconstruction, folder: Path, *, workers: int = 0) -> None:
+def export(reconstruction: Reconstruction, folder: Path, *, title: str = "U4D", workers: int = 0) -> None:
     """An earlier export in `folder` is replaced, so that none of its frames or instances stay behind."""
-    scene = folder / "scene.json"
+    scene, renderer = folder / "scene.json", Renderer(reconstruction)
     is_ours = scene.is_file() and b'"metres_per_calibration_unit"' in scene.read_bytes()
-    taken = [name for name in (*_FOLDERS, scene.name) if (folder / name).exists()]
-    if (taken and not is_ours) or folder.resolve().is_relative_to(reconstruction.folder.resolve()):
-        raise InputError(f"{folder} holds files that are not from an export. Choose another --output-dir.")
-    with atomic_path(scene) as new_scene:
-        staging, views = new_scene.parent, range(len(reconstruction.names))
-        shutil.copyfile(reconstruction.scene_path, new_scene)
-        jobs = [partial(_write_meshes, reconstruction, staging)]
-        run_jobs(jobs + [partial(_write_view, reconstruction, v, staging) for v in views], "Exporting", workers=workers)
-        for name in _FOLDERS:
-            if (folder / name).exists():
-                (folder / name).rename(staging / f"old-{name}")
-            (staging / name).rename(folder / name)
+    with replacing(folder, _NAMES, unlisted=_WITHOUT_MANIFEST if is_ours else ()) as staging:
+        shutil.copyfile(reconstruction.scene_path, staging / scene.name)
+        threads = ThreadPoolExecutor(workers or min(os.cpu_count() or 1, _MOST_THREADS))
+        try:
+            animations = [
+                threads.submit(write, reconstruction, staging / name)
+                for write, name in ((write_usd, "scene.usdc"), (write_glb, "scene.glb"))
+            ]
+            frames = threads.map(partial(_write_frame, renderer, staging), range(reconstruction.frames))
+            agreement = Agreement.stacked(list(track(frames, "Exporting", total=reconstruction.frames)))
+            build_report(renderer, agreement, title, threads).write(staging / "report.html")
+            for animation in animations:
+                animation.result()
+        finally:
+            threads.shutdown(cancel_futures=True)
 
 
 def enlarge(answer: Answer, shape: tuple[int, int]) -> Answer:
@@ -55,38 +71,33 @@ def enlarge(answer: Answer, shape: tuple[int, int]) -> Answer:
     return large
 
 
-def _write_view(reconstruction: Reconstruction, view: int, folder: Path) -> None:
-    def write(kind: str, frame: int, pixels: np.ndarray) -> None:
-        path = folder / kind / reconstruction.names[view] / f"{frame:06d}.png"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(cv2.imencode(".png", pixels)[1].tobytes())  # Pillow cannot write 16-bit colour.
+def _write_frame(renderer: Renderer, folder: Path, frame: int) -> Agreement:
+    def place(kind: str, owner: object, suffix: str) -> Path:
+        (folder / kind / str(owner)).mkdir(parents=True, exist_ok=True)
+        return folder / kind / str(owner) / f"{frame:06d}{suffix}"
 
-    for frame in range(reconstruction.frames):
-        lens = reconstruction.camera(view, frame).lens
-        answer = enlarge(reconstruction.answer(view, frame), (lens.height, lens.width))
-        millimetres, on = np.rint(1000 * answer.depth), answer.labels > 0
-        write("masks", frame, answer.labels)
-        write(
-            "depth", frame, np.where((millimetres > 0) & (millimetres <= _UINT16_MAX), millimetres, 0).astype(np.uint16)
-        )
-        if frame + 1 < reconstruction.frames:
-            valid_v_u = np.full((*on.shape, 3), 32768, np.uint16)
-            valid_v_u[..., 0] = on
-            valid_v_u[on, 1:] = np.rint(64 * answer.flow[on][:, ::-1] + 32768).clip(0, _UINT16_MAX)
-            write("flow", frame, valid_v_u)
-
-
-def _write_meshes(reconstruction: Reconstruction, folder: Path) -> None:
-    (folder / "meshes").mkdir()
-    for frame in range(reconstruction.frames):
-        for surface in reconstruction.surfaces(frame):
-            path = folder / "meshes" / str(surface.id) / f"{frame:06d}.ply"
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(_ply(surface))
+    reconstruction, tableau, counts = renderer.reconstruction, renderer.at(frame), []
+    for surface in tableau.surfaces:
+        mesh = Trimesh(surface.mesh.vertices, surface.mesh.faces, vertex_colors=surface.colours, process=False)
+        mesh.export(place("meshes", surface.id, ".ply"))
+        if links := reconstruction.correspondence(surface.id, frame):
+            np.savez(place("correspondence", surface.id, ".npz"), triangles=links[0], weights=links[1])
+    for view, name in enumerate(reconstruction.names):
+        answer, lens = reconstruction.answer(view, frame), reconstruction.camera(view, frame).lens
+        counts.append(count_pixels(answer.labels, drawn_labels(tableau, view, answer.labels.shape)))
+        for kind, pixels in _pictures(enlarge(answer, (lens.height, lens.width))).items():
+            if kind != "flow" or frame + 1 < reconstruction.frames:
+                place(kind, name, ".png").write_bytes(encode_png(pixels))
+    return Agreement.of(tableau, counts)
 
 
-def _ply(surface: Surface) -> bytes:
-    from trimesh import Trimesh
-
-    mesh = Trimesh(surface.mesh.vertices, surface.mesh.faces, vertex_colors=surface.colours, process=False)
-    return bytes(mesh.export(file_type="ply"))  # type: ignore[arg-type]
+def _pictures(answer: Answer) -> dict[str, np.ndarray]:
+    shape, on = answer.labels.shape, np.flatnonzero(answer.labels > 0)
+    depth, flow = np.zeros(answer.labels.size, ">u2"), np.empty((*shape, 3), ">u2")
+    millimetres = np.rint(1000 * answer.depth.ravel()[on])
+    depth[on] = np.where((millimetres > 0) & (millimetres <= _UINT16_MAX), millimetres, 0)
+    flow[:] = np.tile(np.array([_NO_FLOW, _NO_FLOW, 0], flow.dtype), (shape[1], 1))
+    steps = np.rint(64 * answer.flow.reshape(-1, 2).take(on, axis=0) + _NO_FLOW).clip(0, _UINT16_MAX)
+    for channel, values in enumerate([*steps.T, 1]):
+        flow.reshape(-1, 3)[on, channel] = values
+    return {"masks": answer.labels, "depth": depth.reshape(shape), "flow": flow}

@@ -1,34 +1,18 @@
-"""What the `u4d` command does."""
+"""`u4d demo`."""
 
+import shlex
 from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
-from nerfstudio.scripts import train
 
 from nerfstudio_onthego.core.console import say
 from nerfstudio_onthego.core.errors import InputError
-from nerfstudio_onthego.core.images import read_rgb, write_png
-from nerfstudio_onthego.plugin.runs import open_run
+from nerfstudio_onthego.core.images import write_png
+from nerfstudio_onthego.plugin.runs import train_run
+from u4d_method.api import Run, load
 from u4d_method.demo.rig import write_rig
-from u4d_method.export.files import export
-from u4d_method.export.reconstruction import Reconstruction
-from u4d_method.export.render import Renderer
-from u4d_method.plugin.method import RigRunConfig, u4d
-from u4d_method.rig.projection import rays
-
-
-def export_run(config_path: Path, folder: Path) -> Reconstruction:
-    config, pipeline = open_run(config_path)
-    if not isinstance(config, RigRunConfig):
-        raise InputError(f"{config_path} is a run of {config.method_name}. Export it with onthego export.")
-    data = pipeline.datamanager.config
-    if folder.resolve() == (data.data if data.data.is_dir() else data.data.parent):
-        raise InputError(f"{folder} is the rig itself, whose masks/ are input. Choose another --output-dir.")
-    reconstruction = pipeline.datamanager.dataparser.reconstruction
-    export(reconstruction, folder, workers=data.settings.workers)
-    say(f"Wrote meshes/, masks/, depth/, flow/ and scene.json to {folder}")
-    return reconstruction
+from u4d_method.plugin.method import u4d
 
 
 def run_demo(folder: Path, frames: int) -> None:
@@ -39,22 +23,19 @@ def run_demo(folder: Path, frames: int) -> None:
     config.data, config.output_dir, config.experiment_name = folder / f"rig-{frames}", folder, "dolls"
     if not config.data.exists():
         write_rig(config.data, frames=frames)
-    train.main(config)
-    config_path = config.get_base_dir() / "config.yml"
-    result = export_run(config_path, folder / "export")
-    shown = np.linspace(0, frames - 1, 4).astype(int).tolist()
-    write_png(folder / "people.png", np.hstack([_column(result, frame) for frame in shown]))
+    run = load(train_run(config))
+    run.export(folder / "export")
+    write_png(folder / "people.png", contact_sheet(run))
     say(f"The video, the coloured meshes and their identities: {folder / 'people.png'}")
-    say(f"Scrub through it with: ns-viewer --load-config {config_path}")
+    say(f"The animation and the report: {folder / 'export'}")
+    say(f"Play it with: ns-viewer --load-config {shlex.quote(str(run.config_path))}")
 
 
-def _column(result: Reconstruction, frame: int) -> np.ndarray:
-    camera, surfaces = result.camera(0, frame), result.surfaces(frame)
-    directions = rays(camera, camera.lens.pixel_centres()).reshape(-1, 3)
-    found = Renderer(surfaces, [surface.category for surface in surfaces])(camera.centre, directions)
-    shading = np.abs(found["normal"] @ camera.to_world[:3, 2:3])
-    photo = read_rgb(result.image_path(0, frame))
-    drawn = [
-        (255 * image).astype(np.uint8).reshape(photo.shape) for image in (found["rgb"], found["instance"] * shading)
-    ]
-    return np.vstack([photo, *drawn])
+def contact_sheet(run: Run) -> np.ndarray:
+    """Four frames of the first camera, above the meshes in their own colours and in those of their ids."""
+    camera, frames = run.cameras[0], np.linspace(0, run.frames - 1, 4).astype(int).tolist()
+    columns = (
+        [run.photo(camera, frame), run.render(camera, frame), run.render(camera, frame, colouring="instance")]
+        for frame in frames
+    )
+    return np.hstack([np.vstack(column) for column in columns])
