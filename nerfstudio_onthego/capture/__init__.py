@@ -1,1 +1,1 @@
-"""Readers that turn posed photos on disk into a `Capture`."""
+"""Readers that turn photos or a video on disk into a `Capture`."""

@@ -12,19 +12,20 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from nerfstudio_onthego.capture.keypoints import Keypoints, detect, match
 from nerfstudio_onthego.capture.views import View
 from nerfstudio_onthego.core.cache import cache_key, cached
 from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.core.console import track
 from nerfstudio_onthego.core.errors import InputError
+from nerfstudio_onthego.core.images import fitted_size, resize_mask
 
-_VERSION = 1
+_VERSION = 2
 _KEYPOINTS = 1500
 _PARTNERS = 6
 _SIDE = 800
 """Larger views are searched for keypoints at this size, which the tolerance in pixels refers to."""
 _TOLERANCE = 1.5
-_MIN_SIMILARITY = 0.85
 _MIN_ANGLE = np.radians(2)
 
 
@@ -50,12 +51,12 @@ def triangulate_cached(views: Sequence[View], cache_dir: Path) -> np.ndarray:
 def triangulate(views: Sequence[View]) -> np.ndarray:
     """Points [n, 3] where SIFT keypoints of neighbouring views agree with the known poses. There may be none."""
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        pixels, descriptors = zip(*track(pool.map(_keypoints, views), "Seed points", total=len(views)), strict=True)
-    cameras = [view.camera for view in views]
+        keypoints = list(track(pool.map(_keypoints, views), "Triangulating", total=len(views)))
+    cameras, pixels = [view.camera for view in views], [found.pixels for found in keypoints]
     starts = np.cumsum([0, *map(len, pixels)])
     links = [np.empty((0, 2), int)]
     for a, b in _pairs(cameras):
-        matches = _mutual_best(descriptors[a], descriptors[b])
+        matches = match(keypoints[a], keypoints[b])  # The epipolar test stands in for a ratio test.
         distances = _epipolar_distances(cameras[a], cameras[b], pixels[a][matches[:, 0]], pixels[b][matches[:, 1]])
         links.append(matches[distances < _TOLERANCE * _coarseness(cameras[b])] + starts[[a, b]])
     graph = coo_array((np.ones(sum(map(len, links))), tuple(np.concatenate(links).T)), shape=(starts[-1],) * 2)
@@ -69,18 +70,11 @@ def _coarseness(camera: Camera) -> float:
     return max(1, camera.lens.width / _SIDE, camera.lens.height / _SIDE)
 
 
-def _keypoints(view: View) -> tuple[np.ndarray, torch.Tensor]:
-    """Pixels [n, 2] and unit RootSIFT descriptors [n, 128]."""
-    full_size = np.array(view.valid.shape[::-1])
-    size = np.ceil(full_size / _coarseness(view.camera)).astype(int)
-    grey = cv2.resize(cv2.cvtColor(view.rgb, cv2.COLOR_RGB2GRAY), size.tolist(), interpolation=cv2.INTER_AREA)
-    valid = cv2.resize(view.valid.astype(np.uint8), size.tolist(), interpolation=cv2.INTER_NEAREST)
-    sift = cv2.SIFT.create(_KEYPOINTS, contrastThreshold=0.01, enable_precise_upscale=True)
-    keypoints, descriptors = sift.detectAndCompute(grey, valid)
-    if not keypoints:
-        return np.empty((0, 2)), torch.empty(0, 128)
-    pixels = (np.array([keypoint.pt for keypoint in keypoints]) + 0.5) * full_size / size
-    return pixels, torch.nn.functional.normalize(torch.from_numpy(descriptors), p=1).sqrt()
+def _keypoints(view: View) -> Keypoints:
+    full_size = view.camera.lens.width, view.camera.lens.height
+    size = fitted_size(full_size, _SIDE)
+    rgb = cv2.resize(view.rgb, size, interpolation=cv2.INTER_AREA)
+    return detect(rgb, resize_mask(view.valid, size), _KEYPOINTS, size=full_size)
 
 
 def _pairs(cameras: Sequence[Camera]) -> list[tuple[int, int]]:
@@ -90,16 +84,6 @@ def _pairs(cameras: Sequence[Camera]) -> list[tuple[int, int]]:
     poses = np.c_[centres, [spread * camera.to_world[:3, 2] for camera in cameras]]
     nearest = KDTree(poses).query(poses, range(1, min(_PARTNERS + 1, len(cameras)) + 1))[1]
     return sorted({(min(a, b), max(a, b)) for a, row in enumerate(nearest.tolist()) for b in row if a != b})
-
-
-def _mutual_best(a: torch.Tensor, b: torch.Tensor) -> np.ndarray:
-    """Rows [n, 2] of `a` and `b` that are each other's best match. The epipolar test stands in for a ratio test."""
-    if not len(a) or not len(b):
-        return np.empty((0, 2), int)
-    similarity = (a @ b.T).numpy()
-    rows, columns = np.arange(len(a)), similarity.argmax(1)
-    best = similarity[rows, columns]
-    return np.c_[rows, columns][(best >= similarity.max(0)[columns]) & (best > _MIN_SIMILARITY)]
 
 
 def _epipolar_distances(a: Camera, b: Camera, in_a: np.ndarray, in_b: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from nerfstudio_onthego.capture.records import Photo
 from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.core.console import track
 from nerfstudio_onthego.core.errors import InputError
-from nerfstudio_onthego.core.images import open_image, read_rgb
+from nerfstudio_onthego.core.images import exif_orientation, open_image, read_opaque, resize_mask, turned, turned_size
 from nerfstudio_onthego.core.undistort import covering_pinhole, overlap, warp
 
 
@@ -26,27 +26,28 @@ class View:
 
 
 def read_valid(photo: Photo) -> np.ndarray:
-    """[height, width] in the photo's own grid. A resampled pixel is valid only if all that went into it was."""
-    size = photo.camera.lens.width, photo.camera.lens.height
-    with open_image(photo.path) as image:
-        layers = [np.asarray(image.convert("RGBA").getchannel("A")) > 127] if image.has_transparency_data else []
+    """[height, width] in the photo's own grid."""
+    valid = read_opaque(photo.path, photo.size, orientation=photo.orientation)
     if photo.mask_path:
         with open_image(photo.mask_path) as image:
-            if abs(image.width * size[1] / (image.height * size[0]) - 1) > 0.05:
+            # A mask lies as the photo was posed, unless its own tag or its shape says that it lies as the file does.
+            tagged = exif_orientation(image) if photo.orientation != 1 else 1
+            for orientation in tagged, photo.orientation:
+                width, height = turned_size(image.size, orientation)
+                if abs(width * photo.size[1] / (height * photo.size[0]) - 1) <= 0.05:
+                    break
+            else:
                 raise InputError(f"{photo.mask_path} has not the shape of {photo.path.name}. Save it at that size.")
-            grey = np.asarray(image if image.mode.startswith("I") else image.convert("L"))
+            grey = np.asarray(turned(image if image.mode.startswith("I") else image.convert("L"), orientation))
         # Half the brightest value suits masks of 0 and 1, of 0 and 255, and JPEG's ringing.
-        layers.append(grey > grey.max() / 2)
-    valid = np.ones(size[::-1], dtype=bool)
-    for layer in layers:
-        valid &= cv2.resize(layer.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0.99
+        valid &= resize_mask(grey > grey.max() / 2, photo.size)
     return valid
 
 
 def load_view(photo: Photo) -> View:
     lens = photo.camera.lens
     pinhole = covering_pinhole(lens)
-    rgb = warp(read_rgb(photo.path, (lens.width, lens.height)), lens, pinhole, cv2.INTER_LANCZOS4)
+    rgb = warp(photo.read(), lens, pinhole, cv2.INTER_LANCZOS4)
     valid = (warp(read_valid(photo).astype(np.float32), lens, pinhole) > 0.99) & overlap(lens, pinhole)
     return View(camera=Camera(pinhole, photo.camera.to_world), rgb=rgb, valid=valid)
 

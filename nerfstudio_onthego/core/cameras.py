@@ -38,6 +38,12 @@ class Lens:
         return not self.fisheye and not any(self.distortion) and not self.octic
 
     @property
+    def nerfstudio_distortion(self) -> tuple[float, ...]:
+        """k1 k2 k3 k4 p1 p2, which has no place for the terms of a rational lens."""
+        a, b, c, d, e = (*self.distortion, 0.0, 0.0, 0.0, 0.0, 0.0)[:5]
+        return (a, b, c, d, 0.0, 0.0) if self.fisheye else (a, b, e, self.octic, c, d)
+
+    @property
     def _coefficients(self) -> np.ndarray:
         return np.array(self.distortion or (0.0,) * 4)
 
@@ -48,6 +54,14 @@ class Lens:
         """The lens of the same picture resampled to another size."""
         x, y = width / self.width, height / self.height
         return replace(self, width=width, height=height, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y)
+
+    def fitted_to_file(self, size: tuple[int, int]) -> Self:
+        """The lens of a file that may be a resized copy. Raises ValueError if it has another shape."""
+        # Give or take a pixel of rounding on either side.
+        if abs(size[0] * self.height - size[1] * self.width) > max(self.width + self.height, sum(size)):
+            calibrated = f"{self.width}×{self.height}"
+            raise ValueError(f"it is calibrated for {calibrated} pixels, but the file has {size[0]}×{size[1]}")
+        return self.resized(*size)
 
     def pixel_centres(self) -> np.ndarray:
         """[height, width, 2] as (x, y)."""

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from nerfstudio_onthego.core.cameras import Lens
+from nerfstudio_onthego.core.lens_fit import lattice
 
 MAX_GROWTH = 0.25
 """How far past each border of the photo, as a share of its size, a pinhole reaches. Fisheyes lose the rest."""
@@ -19,8 +20,7 @@ def covering_pinhole(lens: Lens) -> Lens:
         return lens
     pinhole = replace(lens, distortion=(), fisheye=False, octic=0.0)
     size = np.array([lens.width, lens.height])
-    lattice = np.stack(np.meshgrid(*(np.linspace(0, side, 33) for side in size)), axis=-1).reshape(-1, 2)
-    reached = pinhole.project(lens.unproject(lattice)).clip(-MAX_GROWTH * size, (1 + MAX_GROWTH) * size)
+    reached = pinhole.project(lens.unproject(lattice(*size))).clip(-MAX_GROWTH * size, (1 + MAX_GROWTH) * size)
     (left, top), (right, bottom) = np.floor(reached.min(0)).tolist(), np.ceil(reached.max(0)).tolist()
     return replace(pinhole, width=int(right - left), height=int(bottom - top), cx=lens.cx - left, cy=lens.cy - top)
 

@@ -7,11 +7,12 @@ import torch
 from nerfstudio.cameras.cameras import Cameras, CameraType
 
 from nerfstudio_onthego.core.cameras import OPENGL_TO_OPENCV, Camera, Lens
+from nerfstudio_onthego.core.lens_fit import without_rational_terms
 
 
 def to_nerfstudio(cameras: Sequence[Camera]) -> Cameras:
-    """nerfstudio has no rational lens: OpenCV's k4, k5 and k6 are left out."""
-    lenses = [camera.lens for camera in cameras]
+    """nerfstudio has no rational lens: the nearest one that it has stands in."""
+    lenses = [without_rational_terms(camera.lens) for camera in cameras]
 
     def column(name: str, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         return torch.tensor([[getattr(lens, name)] for lens in lenses], dtype=dtype)
@@ -27,14 +28,9 @@ def to_nerfstudio(cameras: Sequence[Camera]) -> Cameras:
         cy=column("cy"),
         width=column("width", torch.long),
         height=column("height", torch.long),
-        distortion_params=torch.tensor([_coefficients(lens) for lens in lenses]).float() if distorted else None,
+        distortion_params=torch.tensor([lens.nerfstudio_distortion for lens in lenses]).float() if distorted else None,
         camera_type=[CameraType.FISHEYE if lens.fisheye else CameraType.PERSPECTIVE for lens in lenses],
     )
-
-
-def _coefficients(lens: Lens) -> tuple[float, ...]:
-    a, b, c, d, e = (*lens.distortion, 0.0, 0.0, 0.0, 0.0, 0.0)[:5]
-    return (a, b, c, d, 0.0, 0.0) if lens.fisheye else (a, b, e, lens.octic, c, d)
 
 
 def from_nerfstudio(camera: Cameras) -> Camera:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from nerfstudio_onthego.capture.layouts import read_capture
 from nerfstudio_onthego.core.console import say
 from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.plugin.datamanager import CaptureDataManagerConfig
+from nerfstudio_onthego.plugin.static_model import StaticModelConfig
 from nerfstudio_onthego.plugin.trainer import TrainerConfig
 from nerfstudio_onthego.uncertainty.features import tokens_per_photo
 
@@ -36,16 +36,22 @@ class CaptureRunConfig(TrainerConfig):
         assert isinstance(data, CaptureDataManagerConfig) and data.data
         if min(self.max_num_iterations, data.train_num_rays_per_batch, data.feature_tokens, data.patch_stride) < 0:
             raise InputError("Steps, rays, tokens and the stride cannot be negative. Correct the flags.")
-        capture = read_capture(data.data)
-        data.dataparser.resolve(capture, device)
+        data.cache_dir, data.run_dir = self.output_dir / "cache", self.get_base_dir()
+        checkpoints = self.load_dir or (self.load_checkpoint and self.load_checkpoint.resolve().parent)
+        resumed = checkpoints.parent if checkpoints else None
+        data.dataparser.prepare(data.data, cache_dir=data.cache_dir, run=data.run_dir, resumed=resumed)
+        data.dataparser.resolve(device)
+        capture = data.dataparser.capture
         factor, photos = data.dataparser.downscale_factor or 1, len(capture.train)
         pixels = round(sum(photo.camera.lens.width * photo.camera.lens.height for photo in capture.train) / factor**2)
-        data.cache_dir, data.run_dir = self.output_dir / "cache", self.get_base_dir()
         if Path(data.feature_model).is_dir():
             data.feature_model = str(Path(data.feature_model).resolve())
         side = median(min(photo.camera.lens.width, photo.camera.lens.height) for photo in capture.train) / factor
-        data.patch_stride = data.patch_stride or min(max(round(side / 64), 1), 4)
-        data.feature_tokens = data.feature_tokens or tokens_per_photo(photos, device)
+        assert isinstance(self.pipeline.model, StaticModelConfig)
+        paper = self.pipeline.model.uncertainty.recipe == "paper"
+        data.patch_share = data.patch_share or (1.0 if paper else 0.25)
+        data.patch_stride = data.patch_stride or (4 if paper else min(max(round(side / 64), 1), 4))
+        data.feature_tokens = data.feature_tokens or tokens_per_photo(photos, "cuda" if paper else device)
         data.train_num_rays_per_batch = data.train_num_rays_per_batch or self.default_rays(device)
         self.max_num_iterations = self.max_num_iterations or self.default_steps(device, photos, pixels)
         self.fit_model(device, median(photo.camera.lens.fx for photo in capture.train) / factor)

@@ -30,8 +30,9 @@ class CaptureDataManagerConfig(VanillaDataManagerConfig):
     """How photos are read."""
     train_num_rays_per_batch: int = 0
     """Rays a step. 0 suits them to the device."""
-    patch_share: float = 0.25
-    """The share of them that comes in patches of 8×8, for the uncertainty. Lone rays teach the scene faster."""
+    patch_share: float = 0.0
+    """The share of them that comes in patches of 8×8, for the uncertainty. Lone rays teach the scene faster, so 0
+    means a quarter, or all of them for the paper's recipe."""
     patch_stride: int = 0
     """Pixels between the rays of a patch. 0 means 4, or less for photos under 224 pixels a side."""
     feature_model: str = DEFAULT_MODEL

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,13 @@ from nerfstudio.data.datasets.base_dataset import InputDataset
 from nerfstudio.data.scene_box import SceneBox
 
 from nerfstudio_onthego.capture.frame import SceneFrame
-from nerfstudio_onthego.capture.layouts import read_capture
+from nerfstudio_onthego.capture.layouts import Unposed, read_capture, recognise
+from nerfstudio_onthego.capture.poses import stored
 from nerfstudio_onthego.capture.records import Capture, Photo
 from nerfstudio_onthego.capture.views import read_valid
 from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.core.console import say
 from nerfstudio_onthego.core.errors import InputError, exit_on_input_error
-from nerfstudio_onthego.core.images import read_rgb
 from nerfstudio_onthego.plugin.cameras import to_nerfstudio
 
 MAX_PHOTO_PIXELS = {"cpu": 200_000, "cuda": 1_000_000}
@@ -36,11 +37,45 @@ class CaptureParserConfig(DataParserConfig):
     data: tyro.conf.Suppress[Path] = Path()
     downscale_factor: float | None = None
     """Divide the photos' sides by this. By default, by the smallest whole number that suits the device."""
+    video_frames: int = 0
+    """How many frames of a video to use. 0 suits them to how far the camera moves."""
+    poses: tyro.conf.Suppress[Path | None] = None
+    """The run's folder of recovered poses, for input that came without any."""
     transform: tyro.conf.Suppress[list[list[float]] | None] = None
     scale: tyro.conf.Suppress[float] = 1.0
     """The scene's frame. It is stored so that a run never depends on how it would be fitted today."""
 
-    def resolve(self, capture: Capture, device: str) -> None:
+    def __getstate__(self) -> dict[str, Any]:
+        """What `config.yml` holds."""
+        return {name: value for name, value in vars(self).items() if name != "capture"}
+
+    @cached_property
+    def capture(self) -> Capture:
+        """In its own world and at its files' size. It is read once, however often nerfstudio builds the parser."""
+        return stored.read_recovered(self.poses, self.data) if self.poses else read_capture(self.data)
+
+    def prepare(self, data: Path, *, cache_dir: Path, run: Path, resumed: Path | None) -> None:
+        """Read the input of a training run. If it has no poses, take those of the `resumed` run, or recover them."""
+        if self.downscale_factor is not None and not self.downscale_factor >= 1:
+            raise InputError(f"A downscale-factor of {self.downscale_factor} would enlarge photos. Use 1 or more.")
+        poses = (stored.kept_by(resumed) if resumed else None) or self.poses
+        found = recognise(data) if data.exists() or not poses else None
+        if isinstance(found, Unposed):
+            if poses:
+                stored.check_unchanged(poses, found, data)
+            elif resumed:
+                raise InputError(
+                    f"{resumed} holds no poses for {data}. Resume it with the input that it was trained on."
+                )
+            poses = poses or stored.recover_cached(found, data, cache_dir, video_frames=self.video_frames)
+        self.data, self.poses = data, stored.keep_in_run(poses, run) if poses else None
+        if self.poses:
+            self.capture = stored.read_recovered(self.poses, data)
+        elif isinstance(found, Capture):
+            self.capture = found
+
+    def resolve(self, device: str) -> None:
+        capture = self.capture
         if self.transform is None:
             frame = SceneFrame.fitted_to([photo.camera for photo in capture.train])
             self.transform, self.scale = frame.transform.tolist(), frame.scale
@@ -48,8 +83,6 @@ class CaptureParserConfig(DataParserConfig):
             areas = [photo.camera.lens.width * photo.camera.lens.height for photo in capture.train]
             excess = max(float(np.median(areas)) / MAX_PHOTO_PIXELS[device], sum(areas) / MAX_TOTAL_PIXELS[device])
             self.downscale_factor = math.ceil(math.sqrt(excess))
-        if not self.downscale_factor >= 1:
-            raise InputError(f"A downscale-factor of {self.downscale_factor} would enlarge photos. Use 1 or more.")
 
 
 class CaptureParser(DataParser):
@@ -57,11 +90,11 @@ class CaptureParser(DataParser):
 
     def __init__(self, config: CaptureParserConfig) -> None:
         super().__init__(config)
-        stored = read_capture(config.data)
-        config.resolve(stored, "cpu")
+        config.resolve("cpu")
+        given = config.capture
         self.frame = SceneFrame(transform=np.array(config.transform), scale=config.scale)
         self.capture = replace(
-            stored, train=self._placed(stored.train), test=self._placed(stored.test), unused=self._placed(stored.unused)
+            given, train=self._placed(given.train), test=self._placed(given.test), unused=self._placed(given.unused)
         )
         """Cameras in the scene's frame, at the training size. `frame.points` brings the point cloud there."""
 
@@ -92,9 +125,8 @@ class PhotoDataset(InputDataset):
     """Photos in their own pixel grid, with their lens distortion."""
 
     def get_numpy_image(self, image_idx: int) -> np.ndarray:
-        photo = self.metadata["photos"][image_idx]
         with exit_on_input_error():
-            return read_rgb(photo.path, (photo.camera.lens.width, photo.camera.lens.height))
+            return self.metadata["photos"][image_idx].read()
 
     def get_metadata(self, data: dict) -> dict:
         with exit_on_input_error():

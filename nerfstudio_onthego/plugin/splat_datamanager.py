@@ -25,9 +25,10 @@ class SplatDataManager(CaptureDataManager):
     def seed_points(self) -> np.ndarray:
         """[n, 3] in the scene's frame."""
         from nerfstudio_onthego.capture import seeds
+        from nerfstudio_onthego.capture.model_points import model_points
 
         if path := self.dataparser.capture.points_path:
-            points = seeds.read_point_cloud(path)
+            points = model_points(path, self.dataparser.capture) if path.is_dir() else seeds.read_point_cloud(path)
             if len(points) >= _FEW_SEEDS:
                 return self.dataparser.frame.points(points)
             say(f"{path} holds only {len(points)} points, so seed points are triangulated from the photos.")

@@ -114,7 +114,7 @@ FAULTS = {
     "calibrated for 48×64 pixels, but the file has 64×48": lambda header: header.update(w=48, h=64),
     "EQUIRECTANGULAR": lambda header: header.update(camera_model="EQUIRECTANGULAR"),
     "gone.png does not exist": lambda header: header["frames"][0].update(mask_path="gone.png"),
-    "none exists": each_frame(lambda frame: {"file_path": "elsewhere/" + frame["file_path"]}),
+    "none exists": each_frame(lambda frame: {"file_path": frame["file_path"].replace("images/", "elsewhere/x")}),
     "in no frame": lambda header: header.update(train_filenames=["stranger.png"]),
     "names frame": lambda header: header["frames"].pop(),
     "leaves 1 photos": lambda header: header.update(train_filenames=["images/0000.png"]),
