@@ -29,7 +29,7 @@ def two_people(camera: Camera, share: float, rng: Random) -> list[Shape]:
 
 def crowd(camera: Camera, share: float, rng: Random) -> list[Shape]:
     places = [
-        camera.centre * rng.uniform(0.5, 0.65) + camera.to_world[:3, 0] * rng.uniform(-0.9, 0.9) for _ in range(4)
+        camera.centre * rng.uniform(0.5, 0.65) + camera.to_world[:3, 0] * rng.uniform(-0.9, 0.9) for _ in range(6)
     ]
     return [part for x, y, _ in places for part in figure(x, y, rng)]
 

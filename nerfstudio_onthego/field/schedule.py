@@ -1,12 +1,26 @@
 """What changes as the field trains. All of it serves to let the photos agree on a shape before any is committed to."""
 
 from dataclasses import dataclass
+from typing import Self
+
+SCOUTING = 0.2
+"""The share of a reviewed run that only serves to find the distractors. The field then starts afresh, because the
+shape that it took while they still counted does not heal."""
 
 
 @dataclass(frozen=True)
 class Stage:
     progress: float
     """The share of training done."""
+
+    @classmethod
+    def scouting(cls, progress: float) -> Self:
+        """At a share of the whole run. It hurries through the start of a schedule half as long."""
+        return cls(min(1.0, 2 * progress))
+
+    @classmethod
+    def after_scouting(cls, progress: float) -> Self:
+        return cls(max(0.0, progress - SCOUTING) / (1 - SCOUTING))
 
     def _until(self, end: float) -> float:
         """Falls from 1 to 0 at the progress `end`."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nerfstudio.plugins.types import MethodSpecification
 
+from nerfstudio_onthego.field.schedule import SCOUTING
 from nerfstudio_onthego.plugin.capture_run import CaptureRunConfig
 from nerfstudio_onthego.plugin.datamanager import CaptureDataManagerConfig
 from nerfstudio_onthego.plugin.field_model import FieldModelConfig
@@ -13,12 +14,19 @@ from nerfstudio_onthego.plugin.pipeline import PipelineConfig
 
 @dataclass
 class FieldRunConfig(CaptureRunConfig):
+    @property
+    def _scouting(self) -> float:
+        model = self.pipeline.model
+        assert isinstance(model, FieldModelConfig)
+        return SCOUTING if model.use_uncertainty and model.uncertainty.recipe == "reviewed" else 0.0
+
     def default_rays(self, device: str) -> int:
         return 2048 if device == "cpu" else 16384
 
     def default_steps(self, device: str, photos: int, pixels: int) -> int:
         passes, fewest, most = (1.5, 2500, 5000) if device == "cpu" else (10, 3000, 30000)
-        return min(max(round(passes * pixels / self.default_rays(device)), fewest), most)
+        steps = min(max(round(passes * pixels / self.default_rays(device)), fewest), most)
+        return round(steps / (1 - self._scouting))
 
     def fit_model(self, device: str, focal_length: float) -> None:
         assert isinstance(self.pipeline.model, FieldModelConfig)
@@ -27,6 +35,8 @@ class FieldRunConfig(CaptureRunConfig):
         radiance.finest = radiance.finest or min(max(round(4 * focal_length), 128), 8192)
         radiance.log2_rows = radiance.log2_rows or (17 if device == "cpu" else 20)
         radiance.check()
+        for group in self.optimizers.values():
+            group["scheduler"].prelude = self._scouting
 
 
 onthego = MethodSpecification(

@@ -5,13 +5,14 @@ from typing import Any
 
 import torch
 from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.engine.callbacks import TrainingCallback, TrainingCallbackAttributes, TrainingCallbackLocation
 from nerfstudio.model_components import renderers
 from torch import Tensor
 
 from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.field.config import FieldConfig
 from nerfstudio_onthego.field.radiance import BACKGROUND, RadianceField, Rendering
-from nerfstudio_onthego.field.schedule import Stage
+from nerfstudio_onthego.field.schedule import SCOUTING, Stage
 from nerfstudio_onthego.field.space import FAR, Rays
 from nerfstudio_onthego.plugin.static_model import StaticModel, StaticModelConfig
 from nerfstudio_onthego.uncertainty.agenda import Agenda
@@ -30,7 +31,7 @@ class FieldModelConfig(StaticModelConfig):
 
 class FieldModel(StaticModel):
     config: FieldModelConfig
-    agenda = Agenda(shares=(0.2, 0.35, 0.6), pixels=16_000, total_pixels=2_000_000)
+    agenda = Agenda(shares=(SCOUTING, 0.4, 0.65), pixels=16_000, total_pixels=2_000_000)
 
     def populate_modules(self) -> None:
         super().populate_modules()
@@ -39,11 +40,36 @@ class FieldModel(StaticModel):
             # The viewer abandons a render by raising an exception at any line, which numba would not survive.
             self.field(Rays.between(torch.zeros(1, 3), torch.eye(3)[:1], near=0.1), Stage(1.0))
 
+    @property
+    def stage(self) -> Stage:
+        if not (self.uncertainty and self.uncertainty.review):
+            return Stage(self.progress)
+        return Stage.after_scouting(self.progress) if self.uncertainty.verdict else Stage.scouting(self.progress)
+
+    def get_training_callbacks(
+        self, training_callback_attributes: TrainingCallbackAttributes
+    ) -> list[TrainingCallback]:
+        given = training_callback_attributes
+        assert given.trainer and given.optimizers
+        optimisers, steps = given.optimizers.optimizers, given.trainer.config.max_num_iterations
+
+        def start_afresh(step: int) -> None:
+            verdict = self.uncertainty and self.uncertainty.verdict
+            # A run of another recipe that resumes later is reviewed at once, and keeps its field.
+            if verdict and float(verdict.progress) == self.progress and step / steps <= SCOUTING:
+                self.field.load_state_dict(RadianceField(self.config.radiance, self.num_train_data).state_dict())
+                for group in self.field.parameter_groups():
+                    for state in optimisers[group].state.values():
+                        state["exp_avg"].zero_()
+
+        restart = TrainingCallback([TrainingCallbackLocation.BEFORE_TRAIN_ITERATION], start_afresh)
+        return [*super().get_training_callbacks(given), restart]
+
     def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
         return super().get_param_groups() | self.field.parameter_groups()
 
     def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Any]:  # type: ignore[override]
-        origins, stage = ray_bundle.origins, Stage(self.progress)
+        origins, stage = ray_bundle.origins, self.stage
         directions = torch.nn.functional.normalize(ray_bundle.directions, dim=-1)
         near = self.config.radiance.near if ray_bundle.nears is None else ray_bundle.nears
         rays = Rays.between(origins, directions, near, FAR if ray_bundle.fars is None else ray_bundle.fars)
@@ -68,7 +94,7 @@ class FieldModel(StaticModel):
         chunks = []
         for directions in (steps / lengths).view(-1, 3).split(self.config.eval_num_rays_per_chunk):
             rays = Rays.between(centre.expand_as(directions), directions, self.config.radiance.near)
-            rendering = self.field(rays, Stage(self.progress), photo)
+            rendering = self.field(rays, self.stage, photo)
             chunks.append(torch.cat([rendering.over(BACKGROUND), rendering.depth()], dim=-1))
         colour, distance = torch.cat(chunks).view(*steps.shape[:2], 4).split([3, 1], dim=-1)
         return colour.clamp(0, 1), (distance / lengths)[..., 0]
@@ -86,4 +112,4 @@ class FieldModel(StaticModel):
             trust[1] = self.uncertainty.pixel_weights(on_pixels.view_as(pixels.rgb), pixels, *judging)
         photo = torch.cat([patches.rgb.view(-1, 3), pixels.rgb.view(-1, 3)])
         flat_trust = torch.cat([part.flatten() for part in trust])
-        return losses | self.field.losses(rendering, Stage(self.progress), photo, flat_trust)
+        return losses | self.field.losses(rendering, self.stage, photo, flat_trust)

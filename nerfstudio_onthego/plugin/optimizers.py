@@ -36,6 +36,8 @@ class DecayConfig(SchedulerConfig):
     hold: float = 0.0
     """The share of the run that passes before the decay starts."""
     steps: tyro.conf.Suppress[int] = 1
+    prelude: tyro.conf.Suppress[float] = 0.0
+    """The share of the steps that comes before the run that `hold` speaks of."""
 
 
 class Decay(Scheduler):
@@ -43,9 +45,10 @@ class Decay(Scheduler):
 
     def get_scheduler(self, optimizer: torch.optim.Optimizer, lr_init: float) -> torch.optim.lr_scheduler.LRScheduler:
         config = self.config
+        hold = config.prelude + (1 - config.prelude) * config.hold
 
         def share(step: int) -> float:
-            decayed = max(0.0, step / config.steps - config.hold) / (1 - config.hold)
+            decayed = max(0.0, step / config.steps - hold) / (1 - hold)
             return min(1.0, (step + 1) / max(1, config.warmup_steps)) * config.final_share**decayed
 
         return torch.optim.lr_scheduler.LambdaLR(optimizer, share)
