@@ -20,8 +20,7 @@ from u4d_method.export.render import Renderer
 from u4d_method.export.report import build_report
 from u4d_method.export.usd import write_usd
 from u4d_method.joint.answer import Answer
-from u4d_method.rig.pictures import corner, extend, window
-from u4d_method.rig.projection import centres, nearest
+from u4d_method.rig.pictures import extend, window
 
 _WITHOUT_MANIFEST = ("meshes", "masks", "depth", "flow", "scene.json")
 """What version 0.1 wrote."""
@@ -58,16 +57,25 @@ def enlarge(answer: Answer, shape: tuple[int, int]) -> Answer:
     if answer.labels.shape == shape:
         return answer
     large, scale = Answer.empty(shape), np.divide(shape[::-1], answer.labels.shape[::-1]).astype(np.float32)
-    ids, best = np.union1d(answer.labels, [0]), np.zeros(shape, np.uint8)
+    best = cv2.resize((answer.labels == 0) * np.uint8(255), shape[::-1])
+    ids, places = np.flatnonzero(np.bincount(answer.labels[answer.labels > 0])), []
     for label in ids:
         share = cv2.resize((answer.labels == label) * np.uint8(255), shape[::-1])
-        large.labels[share > best] = label
-        np.maximum(best, share, out=best)
-    for label in ids[1:]:
-        own, box = large.labels == label, window(answer.labels == label, 1)
+        places.append(place := window(share))
+        np.copyto(large.labels[place], np.uint8(label), where=share[place] > best[place])
+        np.maximum(best[place], share[place], out=best[place])
+    for label, place in zip(ids, places, strict=True):
+        box, own = window(answer.labels == label, 1), large.labels[place] == label
         values = extend(np.dstack([answer.depth[box], answer.flow[box]]), answer.labels[box] == label)
-        found = nearest(values, centres(own) / scale - corner(box))
-        large.depth[own], large.flow[own] = found[:, 0], found[:, 1:] * scale
+        # The small picture's pixel under each of the large one's rows and columns.
+        x, y = (
+            ((np.arange(to.start, to.stop) + 0.5) / factor).astype(int) - source.start
+            for to, source, factor in zip(place[::-1], box[::-1], scale, strict=True)
+        )
+        found = (values * [1, *scale]).astype(np.float32).take(y, 0, mode="clip").take(x, 1, mode="clip")
+        np.copyto(large.depth[place], found[..., 0], where=own)
+        for axis in range(2):
+            np.copyto(large.flow[place][..., axis], found[..., 1 + axis], where=own)
     return large
 
 

@@ -25,6 +25,8 @@ class Measure:
     form: str
     good: float
     bad: float
+    remedy: str
+    """For when it is bad throughout."""
 
     @property
     def advice(self) -> str:
@@ -33,20 +35,33 @@ class Measure:
     def is_bad(self, values: np.ndarray) -> np.ndarray:
         return values > self.bad if self.good < self.bad else values < self.bad
 
-    def complaint(self, value: np.ndarray) -> str:
-        return f"{self.label.lower()} is {self.form.format(value)}" if self.is_bad(value) else ""
+    def stand_out(self, values: np.ndarray) -> np.ndarray:
+        """Which are bad, and clearly worse than most: few cameras make all values worse, and are nobody's fault."""
+        return self.is_bad(values) & ((values - _median(values)) / (self.bad - self.good) > 1)
 
 
 MEASURES = {
-    "projection_error_cm": Measure("Depth disagreement", "{:.1f} cm", good=1.5, bad=3),
-    "carried_mask_iou": Measure("Carried-mask overlap", "{:.2f}", good=0.9, bad=0.8),
+    "projection_error_cm": Measure(
+        "Depth disagreement",
+        "{:.1f} cm",
+        good=1.5,
+        bad=3,
+        remedy="The shapes rest on outlines. More cameras, or a better calibration, add detail.",
+    ),
+    "carried_mask_iou": Measure(
+        "Carried-mask overlap", "{:.2f}", good=0.9, bad=0.8, remedy="Record more frames a second, with less blur."
+    ),
 }
+
+
+def _median(values: np.ndarray) -> np.ndarray:
+    return np.median(values[np.isfinite(values)]) if np.isfinite(values).any() else np.array(np.nan)
 
 
 def list_frames(frames: list[int]) -> str:
     """Such as `frames 3–9, 12`."""
     parts = [f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in spans(frames)]
-    rest = f" and {len(parts) - _MOST_SPANS} more stretches" if len(parts) > _MOST_SPANS else ""
+    rest = f" and {len(parts) - _MOST_SPANS} more" if len(parts) > _MOST_SPANS else ""
     return f"frame{'s' * (len(frames) > 1)} {', '.join(parts[:_MOST_SPANS])}{rest}" if frames else "no frame"
 
 
@@ -55,9 +70,13 @@ def camera_findings(
 ) -> dict[int, str]:
     """A sentence for each camera that went badly. `measures` has a value a camera."""
     overlaps, found = overlap(agreement.by_camera.sum(0)), {}
-    typical = np.ma.median(np.ma.masked_invalid(overlaps))
+    typical = _median(overlaps)
     for view, name in enumerate(reconstruction.names):
-        signs = [measure.complaint(measures[key][view]) for key, measure in MEASURES.items()]
+        signs = [
+            f"{measure.label.lower()} is {measure.form.format(measures[key][view])}"
+            for key, measure in MEASURES.items()
+            if measure.stand_out(measures[key])[view]
+        ]
         if poor := np.flatnonzero(overlap(agreement.by_camera[:, view]) < POOR_OVERLAP).tolist():
             signs.append(f"masks and meshes disagree in {list_frames(poor)}")
         elif overlaps[view] < typical - _BELOW_THE_OTHERS:
@@ -66,16 +85,18 @@ def camera_findings(
             found[view] = f"Camera {reconstruction.suspect_cameras[name]}"
         elif not agreement.by_camera[:, view].any():
             found[view] = f"Camera {name} sees no instance. If it should, check its calibration."
-        elif any(signs):
+        elif signs:
             remedy = "Check what blocks its view, its calibration and its synchronisation."
-            found[view] = f"Camera {name}: {'; '.join(filter(None, signs))}. {remedy}"
+            found[view] = f"Camera {name}: {'; '.join(signs)}. {remedy}"
     return found
 
 
 def frame_findings(measures: dict[str, np.ndarray]) -> Iterator[str]:
     """`measures` has a value a frame."""
     for key, measure in MEASURES.items():
-        if frames := np.flatnonzero(measure.is_bad(measures[key])).tolist():
+        if measure.is_bad(typical := _median(measures[key])):
+            yield f"{measure.label} is {measure.form.format(typical)} in a typical frame. {measure.remedy}"
+        if frames := np.flatnonzero(measure.stand_out(measures[key])).tolist():
             yield f"{measure.label} is bad in {list_frames(frames)}. Look for blur, crowding or cameras out of step."
 
 

@@ -16,7 +16,7 @@ from PIL import Image
 from u4d_method.export.agreement import count_pixels
 from u4d_method.export.colours import TOP_SPEED, rainbow
 from u4d_method.export.files import export
-from u4d_method.export.findings import instance_findings, list_frames
+from u4d_method.export.findings import MEASURES, frame_findings, instance_findings, list_frames
 from u4d_method.export.framing import orbiting
 from u4d_method.export.png import encode_png
 from u4d_method.export.render import Renderer
@@ -121,8 +121,14 @@ def test_a_good_take_whose_faces_change(store_take, tmp_path):
     assert np.allclose((mesh.triangles[links["triangles"]] * links["weights"][..., None]).sum(1), moved, atol=1e-4)
 
 
+def test_a_measure_that_is_bad_throughout_blames_no_frame():
+    steady = {key: np.array([measure.bad] * 3 + [np.nan]) for key, measure in MEASURES.items()}
+    (finding,) = frame_findings(steady | {"projection_error_cm": steady["projection_error_cm"] * [1.2, 1.3, 1.4, 1]})
+    assert "in a typical frame" in finding
+
+
 def test_findings_on_an_instance(take):
     volumes, overlaps = np.array([70, 71, 40, np.nan, 70, 69, 110]), np.array([0.9, 0.5, 0.6, np.nan, 0.9, 0.9, 0.9])
     fit, size = instance_findings(Renderer(take).instances[0], overlaps, volumes)
     assert "frames 1–2." in fit and "frames 2, 6." in size
-    assert list_frames(list(range(0, 20, 2))) == "frames 0, 2, 4, 6, 8 and 5 more stretches"
+    assert list_frames(list(range(0, 20, 2))) == "frames 0, 2, 4, 6, 8 and 5 more"
