@@ -39,6 +39,8 @@ class RigRunConfig(TrainerConfig):
             raise InputError(f"The resolution must be at least {SMALLEST_RESOLUTION}, and workers at least 0.")
         data.cache_dir, data.dataparser.folder = self.output_dir / "cache", self.get_base_dir() / "reconstruction"
         if checkpoint_steps(self.get_checkpoint_dir()):
+            if self.load_dir == self.get_checkpoint_dir():  # Its own --load-config: there is nothing left to do.
+                return
             raise InputError(f"{self.get_base_dir()} already holds a reconstruction. Choose another --timestamp.")
         for leftover in filter(Path.exists, (data.dataparser.folder, self.get_base_dir() / _INSTANTS)):
             with scratch_folder(leftover.parent) as waste:  # Of a run that was killed just before its checkpoint.
@@ -52,7 +54,8 @@ class RigTrainer(Trainer):
         return torch.zeros(()), {}, {}
 
     def _after_train(self) -> None:
-        self._write_instants(self.base_dir / _INSTANTS)
+        if not (self.base_dir / _INSTANTS).exists():
+            self._write_instants(self.base_dir / _INSTANTS)
         super()._after_train()
         say(f"Meshes, masks, depth and flow: u4d export --load-config {self.base_dir / 'config.yml'} --output-dir DIR")
 
