@@ -20,16 +20,17 @@ def demo(output_dir: Path = Path("outputs/demo"), steps: int = 1000) -> None:
     run_demo(output_dir, steps)
 
 
-def export(load_config: Path, output_dir: Path) -> None:
-    """Write every camera's view of the static scene, and each training photo's mask and uncertainty.
+def export(load_config: Path, output_dir: Path, mesh: bool = False) -> None:
+    """Write every camera's view of the static scene, each training photo's mask and uncertainty, and a report.
 
     Args:
         load_config: The run's config.yml.
-        output_dir: Where renders/, masks/ and uncertainty/ go.
+        output_dir: Where renders/, masks/, uncertainty/ and report.html go.
+        mesh: Also write mesh.ply, a coloured mesh in the capture's own frame.
     """
-    from nerfstudio_onthego.plugin.export import export_run
+    from nerfstudio_onthego.api import load
 
-    export_run(load_config, output_dir)
+    load(load_config).export(output_dir, mesh=mesh)
 
 
 @exit_on_input_error()

@@ -4,13 +4,13 @@ from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
-from nerfstudio.scripts import train
 
+from nerfstudio_onthego.api import load
 from nerfstudio_onthego.core.console import say
 from nerfstudio_onthego.core.images import read_rgb, write_png
 from nerfstudio_onthego.demo.capture import write_capture
-from nerfstudio_onthego.plugin.export import export_run
 from nerfstudio_onthego.plugin.field_method import onthego
+from nerfstudio_onthego.plugin.runs import train_run
 
 SHOWN_PHOTOS = 4
 ZOOM = 2
@@ -20,11 +20,10 @@ _CAPTURE, _EXPORT = "courtyard-photos", "courtyard-export"
 def run_demo(folder: Path, steps: int) -> None:
     config = deepcopy(onthego.config)
     config.data, config.output_dir, config.experiment_name = folder / _CAPTURE, folder, "courtyard"
-    config.max_num_iterations, config.vis = steps, "tensorboard"
+    config.max_num_iterations = steps
     write_capture(config.data)
-    train.main(config)
-    config_path = config.get_base_dir() / "config.yml"
-    export_run(config_path, folder / _EXPORT)
+    config_path = train_run(config)
+    load(config_path).export(folder / _EXPORT, mesh=True)
 
     names = sorted(path.name for path in (folder / _EXPORT / "masks").glob("*.png"))
     shown = names[:: len(names) // SHOWN_PHOTOS][:SHOWN_PHOTOS]

@@ -1,51 +1,112 @@
-"""`onthego export`: renders, masks and uncertainty in each photo's own pixel grid."""
+"""`onthego export`: renders, masks and uncertainty in each photo's own pixel grid, a report, and a mesh."""
 
+import json
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
+from nerfstudio_onthego.capture.records import Photo
+from nerfstudio_onthego.capture.views import read_valid
 from nerfstudio_onthego.core.console import say, track
 from nerfstudio_onthego.core.errors import InputError
-from nerfstudio_onthego.core.images import read_rgb, write_png
-from nerfstudio_onthego.core.undistort import covering_pinhole, warp
-from nerfstudio_onthego.plugin.cameras import to_nerfstudio
-from nerfstudio_onthego.plugin.runs import open_run
-from nerfstudio_onthego.plugin.static_model import StaticModel
-from nerfstudio_onthego.uncertainty.masks import distractor_mask, uncertainty_picture
+from nerfstudio_onthego.core.exports import FORMAT_VERSION, refuse_input, replacing
+from nerfstudio_onthego.core.files import read_json
+from nerfstudio_onthego.core.images import write_png
+from nerfstudio_onthego.core.report import Figure, Report
+from nerfstudio_onthego.plugin.curves import read_curves
+from nerfstudio_onthego.plugin.inspection import inspect_photo
+from nerfstudio_onthego.plugin.metrics import psnr
+from nerfstudio_onthego.plugin.rendering import extract_mesh, render
+from nerfstudio_onthego.report import Score, build_report
 
 KINDS = ("renders", "masks", "uncertainty")
+ENTRIES = (*KINDS, "mesh.ply", "scores.json", "report.html")
 
 
-def export_run(config_path: Path, folder: Path) -> None:
-    _, pipeline = open_run(config_path)
-    model, data = pipeline.model, pipeline.datamanager
-    if not isinstance(model, StaticModel):
-        raise InputError(f"{config_path} is not an On-the-go run. Export it with its own method's command.")
-    capture = data.dataparser.capture
-    # By name, because a split may put a photo in both parts.
-    photos = list({photo.name: photo for photo in capture.train + capture.test + capture.unused}.values())
-    inputs = {path.parent.resolve() for photo in photos for path in (photo.path, photo.mask_path) if path}
-    root = data.config.data if data.config.data.is_dir() else data.config.data.parent
-    if folder.resolve() == root or any((folder / kind).resolve() in inputs for kind in KINDS):
+def export(config: Any, pipeline: Any, folder: Path, *, mesh: bool) -> None:
+    parser = pipeline.datamanager.dataparser
+    photos = parser.capture.train + parser.capture.test + parser.capture.unused
+    _refuse_capture(folder, config, photos)
+    with replacing(folder, ENTRIES, unlisted=KINDS if _holds_first_format(folder, photos) else ()) as new:
+        figures = []
+        if mesh:
+            surface = extract_mesh(pipeline.model, parser)
+            surface.write_ply(new / "mesh.ply")
+            figures.append(Figure("Mesh", f"{len(surface.faces):,}", "triangles in mesh.ply"))
+        scores = _write_views(pipeline, new)
+        listing = {"format_version": FORMAT_VERSION, "method": config.method_name, "photos": list(map(asdict, scores))}
+        (new / "scores.json").write_text(json.dumps(listing, indent=1))
+        report = _report(config, pipeline.datamanager, scores, figures, new)
+        report.write(new / "report.html")
+    say(f"{report.verdict} See {folder / 'report.html'}")
+
+
+def _refuse_capture(folder: Path, config: Any, photos: tuple[Photo, ...]) -> None:
+    data = config.pipeline.datamanager.data
+    homes = {path.parent.resolve() for photo in photos for path in (photo.path, photo.mask_path) if path}
+    holds_photos = any(home.is_relative_to((folder / kind).resolve()) for home in homes for kind in KINDS)
+    if holds_photos or (data.suffix == ".json" and folder.resolve() == data.parent):
         raise InputError(f"{folder} holds the capture itself. Choose another --output-dir.")
-    features = data.features if model.uncertainty else None
+    refuse_input(folder, data, run=config.get_base_dir())
 
-    for index, photo in enumerate(track(photos, "Exporting")):
-        camera, trained = to_nerfstudio([photo.camera]), index < len(capture.train)
-        if trained:
-            camera.metadata = {"cam_idx": index}
-        render = model.get_outputs_for_camera(camera.to(model.device))["rgb"]
-        render = (255 * render.numpy(force=True)).round().astype(np.uint8)
-        write_png(folder / "renders" / f"{photo.name}.png", render)
-        if not (trained and features and model.uncertainty):
-            for kind in KINDS[1:]:  # An earlier export's would pass for this run's.
-                (folder / kind / f"{photo.name}.png").unlink(missing_ok=True)
-            continue
-        lens = photo.camera.lens
-        pinhole = covering_pinhole(lens)
-        straight = model.uncertainty.beta_map(features.grid(index), pinhole.height, pinhole.width)
-        beta, threshold = warp(straight.numpy(force=True), pinhole, lens), float(model.uncertainty.threshold)
-        distractors = distractor_mask(beta / threshold, render, read_rgb(photo.path, (lens.width, lens.height)))
-        write_png(folder / "masks" / f"{photo.name}.png", np.where(distractors, 0, 255).astype(np.uint8))
-        write_png(folder / "uncertainty" / f"{photo.name}.png", uncertainty_picture(beta))
-    say(f"Exported {len(photos)} views to {folder}")
+
+def _holds_first_format(folder: Path, photos: tuple[Photo, ...]) -> bool:
+    """Release 0.1 left no manifest, so its export is known by holding nothing but this capture's pictures."""
+    names = {f"{photo.name}.png" for photo in photos}
+    found = [path for kind in KINDS for path in (folder / kind).rglob("[!.]*") if path.is_file()]
+    return (folder / "renders").is_dir() and all(
+        "/".join(path.relative_to(folder).parts[1:]) in names for path in found
+    )
+
+
+def _write_views(pipeline: Any, folder: Path) -> list[Score]:
+    model, data = pipeline.model, pipeline.datamanager
+    capture, scores = data.dataparser.capture, []
+    if model.uncertainty:
+        data.features  # noqa: B018 (they have progress bars of their own)
+    for index, photo in enumerate(track(capture.train, "Exporting training photos")):
+        seen, kept, masked = inspect_photo(model, data, index), read_valid(photo), None
+        write_png(folder / "renders" / f"{photo.name}.png", seen.render)
+        if seen.distractors is not None and seen.uncertainty is not None:
+            write_png(folder / "masks" / f"{photo.name}.png", np.uint8(255) * ~seen.distractors)
+            write_png(folder / "uncertainty" / f"{photo.name}.png", seen.uncertainty)
+            masked = round(float(seen.distractors[kept].mean()), 4) if kept.any() else 0.0
+            kept = kept & ~seen.distractors
+        scores.append(Score(name=photo.name, part="train", psnr=_psnr(seen.render, seen.photo, kept), masked=masked))
+
+    # A split may put a photo in both parts.
+    trained = {photo.name for photo in capture.train}
+    others = [photo for photo in capture.test + capture.unused if photo.name not in trained]
+    for photo in track(others, "Exporting other views") if others else ():
+        rgb = render(model, photo.camera).rgb
+        write_png(folder / "renders" / f"{photo.name}.png", rgb)
+        if photo in capture.test:
+            fit = _psnr(rgb, photo.read(), read_valid(photo))
+            scores.append(Score(name=photo.name, part="test", psnr=fit))
+    return scores
+
+
+def _psnr(rgb: np.ndarray, photo: np.ndarray, kept: np.ndarray) -> float | None:
+    fit = psnr(torch.tensor(rgb) / 255, torch.tensor(photo) / 255, torch.tensor(kept))
+    return round(float(fit), 3) if kept.any() else None
+
+
+def _report(config: Any, data: Any, scores: list[Score], figures: list[Figure], folder: Path) -> Report:
+    run, steps, capture = config.get_base_dir(), config.load_step + 1, data.dataparser.capture
+    photos = {photo.name: photo for photo in capture.train + capture.test}
+    timing = read_json(run / "timing.json") if (run / "timing.json").is_file() else {}
+    took = f"in {timing['seconds']:,.0f} s" if timing.get("steps") == steps else ""
+    return build_report(
+        title=data.config.data.name if data.config.data.suffix != ".json" else data.config.data.parent.name,
+        subtitle=f"{config.method_name} · run {run.name}",
+        scores=scores,
+        steps=steps,
+        planned_steps=config.max_num_iterations,
+        figures=[Figure("Steps", f"{steps:,}", took), *figures],
+        curves=read_curves(run / config.logging.relative_log_dir),
+        read_photo=lambda name: photos[name].read(),
+        folder=folder,
+    )

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import cv2
@@ -81,7 +82,7 @@ class PhotoPanel(ViewerControl):
             self._picker = gui.add_dropdown("Photo", self._names, self._names[self._index])
             buttons = gui.add_button_group("", list(_STEPS))
             # Markdown is code to the browser, so no file's name goes into it.
-            self._sheet = gui.add_markdown("Rendering…")
+            self._sheet = gui.add_markdown("Rendering…", image_root=Path())  # viser warns without one.
         self._picker.on_update(lambda event: self._go(event, self._names.index(self._picker.value)))
         buttons.on_click(lambda event: self._go(event, (self._index + _STEPS[buttons.value]) % len(self._photos)))
         self.viser_server.on_client_connect(self._welcome)

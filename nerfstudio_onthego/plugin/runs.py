@@ -1,7 +1,9 @@
-"""Opening a stored run from our own commands."""
+"""Training and opening runs from Python, where bad input raises `InputError`."""
 
 import re
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,34 @@ _EXPECTED_TAG = re.compile(
 )
 
 
+@contextmanager
+def raising_input_errors() -> Iterator[None]:
+    """Undo `exit_on_input_error`, which our classes apply because nerfstudio's commands call them directly."""
+    try:
+        yield
+    except SystemExit as ending:
+        if isinstance(ending.__context__, InputError | KeyboardInterrupt):
+            raise ending.__context__ from ending.__context__.__cause__
+        raise
+
+
+@raising_input_errors()
+def train_run(config: Any) -> Path:
+    """Train in this process, with no viewer, and return the run's config.yml."""
+    from nerfstudio.scripts.train import train_loop
+
+    config.vis, config.pipeline.datamanager.data = "tensorboard", config.data
+    config.set_experiment_name()
+    config.set_timestamp()
+    started, count = config.timestamp, 1
+    while config.get_base_dir().exists():  # Timestamps count whole seconds.
+        config.timestamp = f"{started}-{(count := count + 1)}"
+    config.save_config()
+    train_loop(local_rank=0, world_size=1, config=config)
+    return config.get_base_dir() / "config.yml"
+
+
+@raising_input_errors()
 def open_run(config_path: Path) -> tuple[Any, Any]:
     """The run's config and its trained pipeline.
 

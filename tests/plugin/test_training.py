@@ -97,7 +97,10 @@ def truncate(path):
 
 DAMAGE = {
     "capture does not exist": shutil.rmtree,
-    "capture has no camera poses": lambda folder: (folder / "transforms.json").unlink(),
+    "capture holds no poses, no video": lambda folder: [
+        (folder / "transforms.json").unlink(),
+        shutil.rmtree(folder / "images"),
+    ],
     "transforms.json is not valid JSON": lambda folder: truncate(folder / "transforms.json"),
     "0001.png cannot be read": lambda folder: (folder / "images/0001.png").write_text("not a photo"),
     "0002.png cannot be read": lambda folder: truncate(folder / "images/0002.png"),

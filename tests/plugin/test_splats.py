@@ -1,11 +1,10 @@
-"""Every command on one trained run, judged against the generated scene's true look and shape."""
+"""What only the splats do, inside nerfstudio."""
 
 import json
 import shutil
 import sys
 from copy import deepcopy
 
-import av
 import numpy as np
 import open3d
 import plyfile
@@ -15,55 +14,24 @@ from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.model_components.renderers import background_color_override_context
 from nerfstudio.scripts import train
-from nerfstudio.scripts.eval import ComputePSNR
-from nerfstudio.scripts.exporter import ExportGaussianSplat, ExportPointCloud, ExportTSDFMesh
-from nerfstudio.scripts.render import DatasetRender, RenderInterpolated
+from nerfstudio.scripts.exporter import ExportGaussianSplat
 from nerfstudio.viewer.utils import CameraState, get_camera
 from skimage.metrics import peak_signal_noise_ratio as psnr
 
 from nerfstudio_onthego.capture.layouts import read_capture
-from nerfstudio_onthego.core.images import read_rgb, write_png
-from nerfstudio_onthego.demo.capture import photograph, write_capture
+from nerfstudio_onthego.core.images import write_png
+from nerfstudio_onthego.demo.capture import photograph
 from nerfstudio_onthego.demo.scene import cast, courtyard
-from nerfstudio_onthego.plugin import metrics
 from nerfstudio_onthego.plugin.cameras import from_nerfstudio
-from nerfstudio_onthego.plugin.export import export_run
 from nerfstudio_onthego.plugin.runs import open_run
 from nerfstudio_onthego.plugin.splat_method import onthego_splat
 from nerfstudio_onthego.splats import twin
 from nerfstudio_onthego.splats.gaussians import Gaussians
 
-CAP = 4000
-
 
 @pytest.fixture(scope="module")
-def capture(tmp_path_factory):
-    """Just large enough for SIFT to find seed points."""
-    folder = tmp_path_factory.mktemp("small") / "capture"
-    write_capture(folder, photos=20, width=128, height=96)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def run(capture, tmp_path_factory, command):
-    folder = tmp_path_factory.mktemp("splat")
-    flags = "--max-num-iterations", 800, "--pipeline.model.max-gaussians", CAP
-    done = command("ns-train", "onthego-splat", "--data", capture, *flags, cwd=folder)
-    assert "http://127.0.0.1:" in done.stdout
-    (config,) = folder.glob("outputs/capture/onthego-splat/*/config.yml")
-    return config
-
-
-@pytest.fixture(scope="module")
-def pipeline(run):
-    return open_run(run)[1]
-
-
-@pytest.fixture(scope="module")
-def exported(run, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("export")
-    export_run(run, folder)
-    return folder
+def pipeline(splat_run):
+    return open_run(splat_run)[1]
 
 
 @pytest.fixture
@@ -87,35 +55,8 @@ def trained_model(config):
     return open_run(config.get_base_dir() / "config.yml")[1].model
 
 
-def test_export_shows_the_scene_without_its_distractors(exported, capture, pipeline):
-    photos = read_capture(capture).train
-    seen = np.stack([read_rgb(photo.path) for photo in photos])
-    clean = np.stack([photograph(courtyard(), photo.camera) for photo in photos])
-    renders, masks = (
-        np.stack([read_rgb(exported / kind / f"{photo.name}.png") for photo in photos]) for kind in ("renders", "masks")
-    )
-    covered, found = np.abs(seen / 255 - clean / 255).max(-1) > 0.1, masks[..., 0] == 0
-    assert psnr(clean[covered], renders[covered]) > psnr(clean[covered], seen[covered]) + 5
-    assert (covered & found).sum() / (covered | found).sum() > 0.4
-    assert 0.8 * CAP < pipeline.model.num_points <= CAP
-
-
-def test_eval_and_render_agree_with_the_export(run, exported, capture, tmp_path, monkeypatch):
-    monkeypatch.setattr(metrics, "_lpips", lambda: None)
-    ComputePSNR(run, tmp_path / "eval.json").main()
-    DatasetRender(run, output_path=tmp_path, image_format="png").main()
-    RenderInterpolated(run, output_path=tmp_path / "between.mp4", interpolation_steps=3).main()
-    scores = []
-    for name in "0004.png", "0012.png":
-        render = read_rgb(exported / "renders" / name)
-        assert psnr(render, read_rgb(tmp_path / "test/rgb" / name)) > 45
-        scores.append(psnr(read_rgb(capture / "images" / name), render))
-    assert json.loads((tmp_path / "eval.json").read_text())["results"]["psnr"] == pytest.approx(
-        np.mean(scores), abs=0.05
-    )
-    assert np.mean(scores) > 19
-    with av.open(tmp_path / "between.mp4") as video:
-        assert len(list(video.decode())) == 3
+def test_densification_fills_the_cap(pipeline):
+    assert 0.8 < pipeline.model.num_points / pipeline.model.config.max_gaussians <= 1
 
 
 def read_standard_ply(path):
@@ -136,8 +77,8 @@ def read_standard_ply(path):
 
 
 @pytest.mark.parametrize("degree", [0, 3])
-def test_the_ply_renders_the_same_picture_elsewhere(run, start, tmp_path, degree):
-    config = run if degree == 3 else start(sh_degree=0, max_num_iterations=20).get_base_dir() / "config.yml"
+def test_the_ply_renders_the_same_picture_elsewhere(splat_run, start, tmp_path, degree):
+    config = splat_run if degree == 3 else start(sh_degree=0, max_num_iterations=20).get_base_dir() / "config.yml"
     ExportGaussianSplat(config, tmp_path).main()
     gaussians, pipeline = read_standard_ply(tmp_path / "splat.ply"), open_run(config)[1]
     camera = pipeline.datamanager.eval_dataset.cameras[:1]
@@ -147,31 +88,6 @@ def test_the_ply_renders_the_same_picture_elsewhere(run, start, tmp_path, degree
     found = twin.rasterise(gaussians, from_nerfstudio(camera), torch.zeros(3)).colour.permute(1, 2, 0).clamp(0, 1)
     assert gaussians.features_rest.shape[1] == (degree + 1) ** 2 - 1
     assert psnr(expected.numpy(), found.numpy()) > 55
-
-
-def share_on_the_true_surface(points, pipeline, capture):
-    """Of points in the scene's frame: how many lie within 15 % of the true depth in some camera."""
-    frame = pipeline.datamanager.dataparser.frame
-    world = (np.asarray(points) / frame.scale - frame.transform[:, 3]) @ frame.transform[:, :3]
-    centres = [photo.camera.centre for photo in read_capture(capture).train[::4]]
-    return (np.min([abs(cast(courtyard(), centre, world - centre)[0] - 1) for centre in centres], axis=0) < 0.15).mean()
-
-
-def test_export_tsdf_with_texture(run, pipeline, capture, tmp_path):
-    ExportTSDFMesh(
-        run, tmp_path, downscale_factor=1, resolution=48, unwrap_method="custom", target_num_faces=500
-    ).main()
-    vertices = np.asarray(open3d.io.read_triangle_mesh(str(tmp_path / "tsdf_mesh.ply")).vertices)
-    subject = vertices[np.abs(vertices).max(1) < 0.3]
-    assert len(subject) > 100
-    assert share_on_the_true_surface(subject, pipeline, capture) > 0.7
-    assert read_rgb(tmp_path / "material_0.png").std() > 10
-
-
-def test_export_pointcloud(run, pipeline, capture, tmp_path):
-    ExportPointCloud(run, tmp_path, num_points=4000, num_rays_per_batch=4096, normal_method="open3d").main()
-    points = open3d.io.read_point_cloud(str(tmp_path / "point_cloud.ply")).points
-    assert share_on_the_true_surface(points, pipeline, capture) > 0.6
 
 
 def test_a_panorama_contains_the_perspective_view(pipeline):

@@ -1,0 +1,162 @@
+"""Time every command of the three methods on a small generated input and on one ten times as large.
+
+Prints Markdown tables. Starting Python and importing nerfstudio costs the same for every command, so the first table
+gives that once, and the commands of the second are forked from a process that has done it. Inputs and trained runs are
+kept in --output-dir; `--only nothing` just makes them.
+"""
+
+import multiprocessing
+import os
+import re
+import resource
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import tyro
+from measure import run
+
+DOCS = Path(__file__).parents[1] / "docs"
+METHODS = {"onthego": "FIELD", "onthego-splat": "SPLATS", "u4d": "CONFIG"}
+"""With the word for their runs in the docs."""
+SIZES = (1, 10)
+_TOKENS = "--pipeline.datamanager.feature-tokens", 300  # The default would shrink as the photos grow in number.
+_WITHOUT_PLUGINS = """
+import importlib.metadata, nerfstudio.plugins.registry as registry
+registry.entry_points = lambda group: importlib.metadata.EntryPoints()
+from nerfstudio.scripts.train import entrypoint
+entrypoint()
+"""
+
+
+def call(*words: object) -> None:
+    sys.argv = list(map(str, words))
+    entry_points(group="console_scripts")[sys.argv[0]].load()()
+
+
+def forked(work: Callable[[], float | None], log: Path) -> tuple[float, float]:
+    """Seconds, unless `work` returns its own, and the peak gigabytes of its process."""
+    results = multiprocessing.SimpleQueue()
+
+    def child() -> None:
+        with log.open("w") as stream:
+            for descriptor in 1, 2:
+                os.dup2(stream.fileno(), descriptor)
+        began = time.perf_counter()
+        seconds = work() or time.perf_counter() - began
+        results.put((seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6))
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    if process.exitcode:
+        sys.exit(f"A command failed: see {log}")
+    return results.get()
+
+
+def prepare(method: str, size: int, data: Path, folder: Path) -> None:
+    from nerfstudio_onthego.demo.capture import write_capture
+    from u4d_method.demo.rig import write_rig
+
+    if method == "u4d":
+        if not data.exists():
+            write_rig(data, frames=2 * size, cameras=4, width=200, height=160)
+        flags = ()
+    else:
+        if not (data / "transforms.json").exists():
+            write_capture(data, photos=12 * size, width=128, height=96)
+        flags = "--max-num-iterations", 300, *_TOKENS
+    call("ns-train", method, "--data", data, "--output-dir", folder, "--vis", "tensorboard", *flags)
+
+
+def viewer_frame(config: Path) -> float:
+    """The full-sized frame that follows a pause, 512×288, under the tracing with which the viewer can interrupt it."""
+    from nerfstudio.cameras.cameras import CameraType
+    from nerfstudio.utils.eval_utils import eval_setup
+    from nerfstudio.viewer.utils import CameraState, get_camera
+    from nerfstudio.viewer_legacy.server.viewer_utils import SetTrace
+
+    def trace(*_: object) -> Callable:
+        return trace
+
+    pipeline, seconds = eval_setup(config)[1], []
+    pose = pipeline.datamanager.train_dataset.cameras.camera_to_worlds[0]
+    camera = get_camera(CameraState(fov=0.7, aspect=16 / 9, c2w=pose, camera_type=CameraType.PERSPECTIVE), 288, 512)
+    for _ in range(2):
+        began = time.perf_counter()
+        with SetTrace(trace):
+            pipeline.model.get_outputs_for_camera(camera)
+        seconds.append(time.perf_counter() - began)
+    return min(seconds)
+
+
+def commands(method: str, data: Path, config: Path, out: Path) -> Iterator[tuple[str, Callable[[], float | None]]]:
+    people, load = method == "u4d", ("--load-config", config)
+    train = "ns-train", method, "--data", data, "--output-dir", out
+    yield "ns-train", partial(call, *train, *(() if people else ("--max-num-iterations", 1, *_TOKENS)))
+    yield "ns-eval", partial(call, "ns-eval", *load, "--output-path", out / "eval.json")
+    yield "ns-render dataset", partial(call, "ns-render", "dataset", *load, "--output-path", out)
+    yield "viewer frame", partial(viewer_frame, config)
+    export = partial(call, "u4d" if people else "onthego", "export", *load, "--output-dir", out)
+    yield "export", export
+    if not people:
+        yield "export --mesh", partial(export, "--mesh")
+    page = (DOCS / ("u4d-outputs.md" if people else "commands.md")).read_text("utf-8")
+    for line in re.findall(rf"^ns-export .*--load-config (?:CONFIG|{METHODS[method]}) .*", page, re.MULTILINE):
+        words = shlex.split(line, comments=True)
+        places = {"CONFIG": config, METHODS[method]: config, "OUT": out}
+        label = f"ns-export {words[1]}{', textured' if 'custom' in words else ''}"
+        yield label, partial(call, *(places.get(word, word) for word in words))
+
+
+def time_help(log: Path) -> None:
+    starts = {
+        "`onthego --help`": ("onthego",),
+        "`u4d --help`": ("u4d",),
+        "`ns-train --help`": ("ns-train",),
+        "the same without this plugin": ("python", "-c", _WITHOUT_PLUGINS),
+    }
+    rounds = [[run(*words, "--help", log=log).seconds for words in starts.values()] for _ in range(2)]
+    print("| command | seconds |\n|---|---|")
+    for label, *seconds in zip(starts, *rounds, strict=True):
+        print(f"| {label} | {min(seconds):.2f} |", flush=True)
+
+
+def main(only: str = "", output_dir: Path = Path("outputs/benchmarks/commands")) -> None:
+    """Time the commands.
+
+    Args:
+        only: A regular expression for the cells to time, named like `onthego-splat 10 ns-eval`, or `help`.
+    """
+    output_dir = output_dir.resolve()
+    output_dir.mkdir(parents=True, exist_ok=True)
+    log, out, table = output_dir / "last.log", output_dir / "out", {}
+    if re.search(only, "help"):
+        time_help(log)
+    for script in "train", "eval", "render", "exporter":
+        import_module(f"nerfstudio.scripts.{script}")
+    for method in METHODS:
+        for size in SIZES:
+            data, folder = output_dir / f"{'rig' if method == 'u4d' else 'capture'}-{size}", output_dir / "runs"
+            finished = f"{data.name}/{method}/*/timing.json"
+            if not any(folder.glob(finished)):
+                forked(partial(prepare, method, size, data, folder), log)
+            for label, work in commands(method, data, max(folder.glob(finished)).with_name("config.yml"), out):
+                if re.search(only, name := f"{method} {size} {label}"):
+                    shutil.rmtree(out, ignore_errors=True)
+                    seconds, gigabytes = forked(work, log)
+                    print(f"{name}: {seconds:.2f} s, {gigabytes:.1f} GB", file=sys.stderr, flush=True)
+                    table.setdefault(label, {}).setdefault(method, []).append(f"{seconds:.{1 + (seconds < 1)}f}")
+    print(f"\n| seconds, small / large | {' | '.join(METHODS)} |\n|{'---|' * 4}")
+    for label, cells in table.items():
+        print(f"| {label} | {' | '.join(' / '.join(cells.get(method, ())) for method in METHODS)} |")
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)

@@ -1,0 +1,1 @@
+"""A coloured mesh from rendered depth, for any model of a static scene."""
