@@ -36,27 +36,39 @@ class FieldModel(StaticModel):
     def populate_modules(self) -> None:
         super().populate_modules()
         self.field = RadianceField(self.config.radiance, self.num_train_data)
+        self._scouts = self._scouting = bool(self.uncertainty and self.uncertainty.review)
+        self._reached = 0.0
         if str(self.kwargs["device"]) == "cpu":
             # The viewer abandons a render by raising an exception at any line, which numba would not survive.
             self.field(Rays.between(torch.zeros(1, 3), torch.eye(3)[:1], near=0.1), Stage(1.0))
 
     @property
     def stage(self) -> Stage:
-        if not (self.uncertainty and self.uncertainty.review):
-            return Stage(self.progress)
-        return Stage.after_scouting(self.progress) if self.uncertainty.verdict else Stage.scouting(self.progress)
+        if self._scouting:
+            return Stage.scouting(self.progress)
+        planned = Stage.after_scouting(self.progress) if self._scouts else Stage(self.progress)
+        return Stage(max(planned.progress, self._reached))
+
+    def get_extra_state(self) -> dict[str, Any]:
+        reached = 0.0 if self._scouting else self.stage.progress
+        return super().get_extra_state() | {"scouts": self._scouts, "scouting": self._scouting, "reached": reached}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        """However the run goes on, with more steps or another recipe, a trained field is never set back."""
+        super().set_extra_state(state)
+        self._scouts, self._scouting = state.get("scouts", False), state.get("scouting", False)
+        self._reached = state.get("reached", self.progress)
 
     def get_training_callbacks(
         self, training_callback_attributes: TrainingCallbackAttributes
     ) -> list[TrainingCallback]:
         given = training_callback_attributes
-        assert given.trainer and given.optimizers
-        optimisers, steps = given.optimizers.optimizers, given.trainer.config.max_num_iterations
+        assert given.optimizers
+        optimisers = given.optimizers.optimizers
 
         def start_afresh(step: int) -> None:
-            verdict = self.uncertainty and self.uncertainty.verdict
-            # A run of another recipe that resumes later is reviewed at once, and keeps its field.
-            if verdict and float(verdict.progress) == self.progress and step / steps <= SCOUTING:
+            if self._scouting and self.uncertainty and self.uncertainty.verdict:
+                self._scouting = False
                 self.field.load_state_dict(RadianceField(self.config.radiance, self.num_train_data).state_dict())
                 for group in self.field.parameter_groups():
                     for state in optimisers[group].state.values():

@@ -7,7 +7,7 @@ import numpy as np
 from nerfstudio_onthego.core.undistort import covering_pinhole, warp
 from nerfstudio_onthego.plugin.datamanager import CaptureDataManager
 from nerfstudio_onthego.plugin.static_model import StaticModel
-from nerfstudio_onthego.uncertainty.errors import coarse_error
+from nerfstudio_onthego.uncertainty.errors import coarse_error, match_exposure
 from nerfstudio_onthego.uncertainty.masks import distractor_mask, uncertainty_picture
 from nerfstudio_onthego.uncertainty.outline import Evidence
 
@@ -38,6 +38,7 @@ def inspect_photo(model: StaticModel, data: CaptureDataManager, index: int) -> I
     beta = warp(model.uncertainty.beta_map(grid, *size).numpy(force=True), pinhole, lens)
     if review := model.uncertainty.verdict:
         seen = photo / np.float32(255)
+        colours = match_exposure(colours, seen, beta <= float(model.uncertainty.threshold))
         expected = warp(review.expected_map(index, size), pinhole, lens)
         evidence = Evidence(photo=seen, render=colours, error=coarse_error(colours, seen), expected=expected)
         distractors = evidence.outline(warp(review.likeness(grid, size), pinhole, lens))

@@ -23,7 +23,7 @@ from nerfstudio_onthego.uncertainty.model import Uncertainty
 @dataclass
 class StaticModelConfig(ModelConfig):
     use_uncertainty: bool = True
-    """False trains the same model on the same schedule without distractor handling."""
+    """False trains the same model on the same schedule, with no distractor handling and no steps spent on it."""
     uncertainty: UncertaintyConfig = field(default_factory=UncertaintyConfig)
     """How distractors are found."""
 
@@ -75,7 +75,11 @@ class StaticModel(Model):
 
         def advance(step: int) -> None:
             self.progress = (step + 1) / total
-            if self.uncertainty and self.agenda.is_due(self.uncertainty.review, self.progress):
+            if (
+                self.uncertainty
+                and self.uncertainty.review
+                and self.agenda.is_due(self.uncertainty.review, step, total)
+            ):
                 self.eval()
                 self.agenda.review(self.uncertainty, views, self.features, self.draw, self.progress)
                 self.train()

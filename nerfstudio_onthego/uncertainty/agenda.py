@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nerfstudio_onthego.capture.views import View
 from nerfstudio_onthego.core.cameras import Camera
+from nerfstudio_onthego.uncertainty.errors import match_exposure
 from nerfstudio_onthego.uncertainty.features import Features
 from nerfstudio_onthego.uncertainty.model import Uncertainty
 from nerfstudio_onthego.uncertainty.review import Review
@@ -30,8 +31,10 @@ class Agenda:
     total_pixels: int
     """The most for all photos, which bounds a review's time and memory."""
 
-    def is_due(self, review: Review | None, progress: float) -> bool:
-        return review is not None and any(float(review.progress) <= share < progress for share in self.shares)
+    def is_due(self, review: Review, step: int, steps: int) -> bool:
+        """Before that step. A run that resumes with no review behind it catches up."""
+        since = step / steps if review.progress else 0
+        return any(since <= share < (step + 1) / steps for share in self.shares)
 
     @torch.no_grad()
     def review(
@@ -39,22 +42,33 @@ class Agenda:
     ) -> None:
         assert uncertainty.review
         pixels = min(self.pixels, max(self.total_pixels // len(views), _FEWEST_PIXELS))
-        comparisons = [compare(view, index, draw, pixels) for index, view in enumerate(views)]
-        suspects = [
-            (uncertainty.beta_map(features.grid(index), *own.depth.shape) > uncertainty.threshold).numpy(force=True)
-            for index, own in enumerate(comparisons)
-        ]
+        # A GPU's scenes are sharp enough to alias at one ray a pixel, and it can afford more.
+        oversampling = 3 if uncertainty.threshold.is_cuda else 1
+        comparisons, suspects = [], []
+        for index, view in enumerate(views):
+            lens = view.camera.lens
+            scale = min(1.0, math.sqrt(pixels / (lens.width * lens.height)))
+            width, height = max(1, round(scale * lens.width)), max(1, round(scale * lens.height))
+            beta = uncertainty.beta_map(features.grid(index), height, width)
+            suspects.append((beta > uncertainty.threshold).numpy(force=True))
+            camera = Camera(lens.resized(oversampling * width, oversampling * height), view.camera.to_world)
+            comparisons.append(compare(view, *draw(camera, index), suspects[-1]))
         uncertainty.review.hold(comparisons, suspects, features, progress)
 
 
-def compare(view: View, index: int, draw: Draw, pixels: int) -> Comparison:
-    """A view beside the scene, reduced to about so many pixels."""
-    lens = view.camera.lens
-    scale = min(1.0, math.sqrt(pixels / (lens.width * lens.height)))
-    size = max(1, round(scale * lens.width)), max(1, round(scale * lens.height))
-    camera = Camera(lens.resized(*size), view.camera.to_world)
-    render, depth = (picture.contiguous().numpy(force=True) for picture in draw(camera, index))
-    valid = cv2.resize(view.valid.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0.99
-    photo = cv2.resize(view.rgb, size, interpolation=cv2.INTER_AREA) / np.float32(255)
-    photo = np.where(valid[..., None], photo, render)
-    return Comparison(camera=camera, photo=photo, render=render, depth=depth, valid=valid)
+def compare(view: View, colours: Tensor, depths: Tensor, suspect: np.ndarray) -> Comparison:
+    """A view beside what was drawn from its place, both at the size of its `suspect` pixels."""
+    size = suspect.shape[::-1]
+
+    def reduced(picture: np.ndarray) -> np.ndarray:
+        return cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+
+    photo, valid = reduced(view.rgb) / np.float32(255), reduced(view.valid.astype(np.float32)) > 0.99
+    render = match_exposure(reduced(colours.contiguous().numpy(force=True)), photo, valid & ~suspect)
+    return Comparison(
+        camera=Camera(view.camera.lens.resized(*size), view.camera.to_world),
+        photo=np.where(valid[..., None], photo, render),
+        render=render,
+        depth=cv2.resize(depths.contiguous().numpy(force=True), size, interpolation=cv2.INTER_NEAREST_EXACT),
+        valid=valid,
+    )

@@ -6,6 +6,7 @@ import numpy as np
 NOISE = 0.01
 """The error below which differences mean nothing."""
 _UNITS_A_SIDE = 170
+_FEWEST_STATIC, _EXPOSURE_SLACK = 0.1, 0.03
 _CHANNEL_MEAN = np.full((1, 3), 1 / 3)
 
 
@@ -36,3 +37,14 @@ def rms(difference: np.ndarray) -> np.ndarray:
 def coarse_error(render: np.ndarray, photo: np.ndarray) -> np.ndarray:
     """[height, width]. Texture that the render merely lacks mostly cancels in it."""
     return blur(rms(blur(photo - render, 0.8)), 0.8)
+
+
+def match_exposure(render: np.ndarray, photo: np.ndarray, static: np.ndarray) -> np.ndarray:
+    """The render, as bright as the photo on the pixels that are likely `static`.
+
+    Otherwise a photo whose exposure is not learned yet would be one great shadow, be masked, and never learn it.
+    """
+    if static.mean() < _FEWEST_STATIC:
+        return render
+    offset = np.median(np.log((photo[static] + NOISE) / (render[static] + NOISE)), axis=0)
+    return (render * np.exp(offset - offset.clip(-_EXPOSURE_SLACK, _EXPOSURE_SLACK))).clip(max=1)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nerfstudio_onthego.uncertainty.errors import distance_from
+from nerfstudio_onthego.uncertainty.errors import distance_from, unit_of
 from nerfstudio_onthego.uncertainty.features import FEATURE_SIZE, Features
 from nerfstudio_onthego.uncertainty.outline import Evidence
 from nerfstudio_onthego.uncertainty.witnesses import Comparison, choose_witnesses, expected_log_error
@@ -88,7 +88,8 @@ class Review(nn.Module):
         learn_look((seen.object_odds(likeness(view)) > 0) & (seen.surprise > -1) for view, seen in enumerate(evidence))
         for view, seen in enumerate(evidence):
             mask = seen.outline(likeness(view))
-            trust = (distance_from(mask) / _MARGIN - 0.5).clip(0, 1)
+            finer = max(1, round(1 / unit_of(mask)))  # The margin may be less than a pixel of a small comparison.
+            trust = (distance_from(mask.repeat(finer, 0).repeat(finer, 1)) / _MARGIN - 0.5).clip(0, 1)
             self.trust[view] = torch.from_numpy(_resized(trust, (_SIDE, _SIDE)))
             self.expected[view] = torch.from_numpy(_resized(seen.expected, (_SIDE, _SIDE)))
         self.progress.fill_(progress)

@@ -32,7 +32,8 @@ def test_the_field_starts_afresh_once_and_then_runs_its_whole_schedule(train):
     assert progress[2:] == pytest.approx([step / 8 for step in range(1, 9)])
 
 
-def test_a_run_of_another_recipe_resumes_with_its_field(train):
-    first, fresh, _ = train("gated", max_num_iterations=6, timestamp="first")
-    assert fresh == [0]
-    assert train("reviewed", max_num_iterations=10, load_dir=first.get_checkpoint_dir())[1] == []
+@pytest.mark.parametrize("recipe", ["gated", "reviewed"])
+def test_a_run_that_goes_on_for_longer_keeps_its_field(train, recipe):
+    first, *_ = train(recipe, max_num_iterations=3, timestamp="first")
+    _, fresh, progress = train("reviewed", max_num_iterations=20, load_dir=first.get_checkpoint_dir())
+    assert not fresh and min(progress) == pytest.approx(1)

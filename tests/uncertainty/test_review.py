@@ -124,17 +124,30 @@ def test_pixels_that_the_user_masked_are_no_evidence():
     scene, hidden = wall(0), box(20, 60, 20, 60)
     view = View(camera=scene.camera, rgb=(255 * scene.photo * ~hidden[..., None]).round().astype("u1"), valid=~hidden)
     drawn = torch.from_numpy(scene.render), torch.from_numpy(scene.depth)
-    assert compare(view, 0, lambda *_: drawn, 10**6).error.max() < 0.005
+    assert compare(view, *drawn, np.zeros_like(hidden)).error.max() < 0.005
+
+
+@pytest.mark.parametrize("gain", [0.5, 0.75, 1.3])
+def test_a_photo_of_another_exposure_is_no_shadow(gain):
+    scene, shadow = wall(0), box(20, 60, 20, 60)
+    photo = gain * scene.photo * np.where(shadow, 0.6, 1)[..., None]
+    view = View(camera=scene.camera, rgb=(255 * photo).round().astype("u1"), valid=scene.valid)
+    drawn = torch.from_numpy(scene.render), torch.from_numpy(scene.depth)
+    seen = compare(view, *drawn, np.zeros((HEIGHT // 2, WIDTH // 2), bool))
+    expected = np.full(seen.error.shape, np.log(2 * NOISE), np.float32)
+    evidence = Evidence(photo=seen.photo, render=seen.render, error=seen.error, expected=expected)
+    assert (evidence.outline(np.zeros(expected.shape)) != shadow[::2, ::2]).mean() < 0.01
 
 
 @pytest.mark.parametrize(("first", "steps", "due"), [(0, 10, [2, 5]), (0, 1, [0]), (7, 10, [7])])
 def test_each_review_is_held_once_and_a_late_start_catches_up(first, steps, due):
     agenda, review, held = Agenda(shares=(0.2, 0.5), pixels=1, total_pixels=1), Review(1), []
     for step in range(first, steps):
-        if agenda.is_due(review, (step + 1) / steps):
+        if agenda.is_due(review, step, steps):
             review.progress.fill_((step + 1) / steps)
             held.append(step)
     assert held == due
+    assert [step for step in range(10, 100) if agenda.is_due(review, step, 100)] == [20, 50]
 
 
 def test_a_checkpoint_keeps_the_review_and_one_without_any_resumes(reviewed):
