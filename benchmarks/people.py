@@ -15,7 +15,10 @@ import psutil
 import tyro
 from measure import SHARED, referee, run
 
+from u4d_method.export.reconstruction import Reconstruction
 from u4d_method.rig.reader import read_rig
+
+WHOLE_TAKE = ("Decoding", "Reading keypoints", "Reading masks", "Tracking meshes", "Between stages")
 
 
 @contextmanager
@@ -35,17 +38,34 @@ def children_memory() -> Iterator[list[float]]:
         done.set()
 
 
+def scaling(stages: dict[str, dict[str, float]]) -> dict[str, float]:
+    """What many workers would make of a take so long that only the jobs that span all of it limit them."""
+    total = sum(timing["work"] for timing in stages.values())
+
+    def seconds(workers: float) -> float:
+        return sum(max(t["work"] / workers, t["longest"] * (name in WHOLE_TAKE)) for name, t in stages.items())
+
+    speed_ups = {f"speed_up_on_{count}": round(total / seconds(count), 1) for count in (16, 64)}
+    return {"serial_share": round(seconds(float("inf")) / total, 3)} | speed_ups
+
+
 def measure(rig: Path, tools: Path, folder: Path) -> dict[str, Any]:
     with children_memory() as gigabytes:
         cost = run("ns-train", "u4d", "--data", rig, "--output-dir", folder, log=folder / "train.log")
     (config,) = folder.glob("*/*/*/config.yml")
     export = run("u4d", "export", "--load-config", config, "--output-dir", folder / "export", log=folder / "export.log")
     scores = referee(tools / "score_people.py", rig, folder / "export") if (rig / "truth").is_dir() else {}
-    return scores | {
-        "seconds": round(cost.seconds),
-        "gigabytes": round(max(*gigabytes, cost.gigabytes), 2),
-        "export_seconds": round(export.seconds),
-    }
+    stages = Reconstruction(config.parent / "reconstruction").log["stages"]
+    return (
+        scores
+        | scaling(stages)
+        | {
+            "seconds": round(cost.seconds),
+            "gigabytes": round(max(*gigabytes, cost.gigabytes), 2),
+            "export_seconds": round(export.seconds),
+            "stage_seconds": {name: round(timing["elapsed"]) for name, timing in stages.items()},
+        }
+    )
 
 
 def main(

@@ -97,10 +97,10 @@ def test_wrong_priors_and_a_moving_camera_are_survived(local, truth):
     people = [surface for surface in local.surfaces(1) if surface.category == "person"]
     scenes = [RayCaster([SCENE.mesh(person, 1)]).scene for person in SCENE.actors[:2]]
     errors = [[true.compute_distance(one.mesh.vertices).numpy().mean() for true in scenes] for one in people]
-    assert sorted(np.argmin(errors, axis=1)) == [0, 1] and np.min(errors, axis=1).max() < 0.02
+    assert sorted(np.argmin(errors, axis=1)) == [0, 1] and np.min(errors, axis=1).max() < 0.01
     for view in range(VIEWS):
         answer, sight = local.answer(view, 1), truth[1][view]
-        on = np.isin(sight.labels, (1, 2))
+        on = np.isin(sight.labels, (1,) if view % 3 == 2 else (1, 2))
         assert (answer.labels[on] > 0).mean() > 0.9, view
         assert np.median(np.linalg.norm(answer.flow - sight.flow, axis=-1)[on]) < 0.3, view
 

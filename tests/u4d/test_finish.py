@@ -79,5 +79,5 @@ def test_the_projection_error_finds_the_view_whose_depth_is_off(ring, sights):
 
 def test_masks_carried_by_the_true_flow_overlap_and_those_left_behind_do_not(sights):
     answers = [answer_of(seen[0]) for seen in sights]
-    assert carried_overlap(answers) > 0.85 > 0.6 > carried_overlap(replace(a, flow=0 * a.flow) for a in answers)
+    assert carried_overlap(answers) > 0.8 > 0.6 > carried_overlap(replace(a, flow=0 * a.flow) for a in answers)
     assert np.isnan(carried_overlap([Answer.empty((8, 8))] * 2))

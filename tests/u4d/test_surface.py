@@ -123,7 +123,7 @@ def test_outlines_are_planes_that_touch_the_ball(ring):
 def test_contacts_measure_how_far_a_surface_is_off(ring, growth):
     vertices = CENTRE + (RADIUS + growth) * SPHERE
     gaps = find_contacts(outlines_of(ring, [CENTRE]), vertices, SPHERE).gaps(vertices)
-    assert np.median(gaps) == pytest.approx(-growth, abs=0.004)
+    assert np.quantile(gaps, 0.1) == pytest.approx(-growth, abs=0.004)
 
 
 @pytest.mark.parametrize("seed", [0, 4], ids=["forwards", "backwards"])

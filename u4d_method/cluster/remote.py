@@ -26,6 +26,7 @@ def remote_cluster(address: str, inputs: Sequence[Path], cache: Path) -> Iterato
         if not client.nthreads():
             say(f"Waiting for a worker to join {address}.")
             client.wait_for_workers(1)
+        cache.mkdir(parents=True, exist_ok=True)
         with scratch_folder(cache) as token:
             try:
                 reports = client.run(_inspect, [token, *inputs], on_error="return")

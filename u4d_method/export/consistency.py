@@ -15,7 +15,7 @@ _FARTHEST = 0.1
 
 
 def projection_errors(cameras: list[Camera], answers: list[Answer]) -> np.ndarray:
-    """[views]: the mean metres between a view's surface and that of whichever other view confirms it best.
+    """[views]: the median metres between a view's surface and that of whichever other view confirms it best.
 
     A point counts where another view has it before or just behind its own surface, or beside every instance; there it
     errs by the most. NaN for a view with no such point. The cameras have the answers' size.
@@ -32,7 +32,7 @@ def projection_errors(cameras: list[Camera], answers: list[Answer]) -> np.ndarra
                 counts = in_image(other.lens, there) & (is_empty | (depth < surface + _FARTHEST))
                 best = np.where(counts, np.minimum(best, np.abs(depth - surface).clip(max=_FARTHEST)), best)
         if np.isfinite(best).any():
-            errors[view] = best[np.isfinite(best)].mean()
+            errors[view] = np.median(best[np.isfinite(best)])
     return errors
 
 

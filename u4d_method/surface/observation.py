@@ -1,6 +1,6 @@
 """What the joint optimisation found of one actor in one frame, as the meshes need it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,12 +10,14 @@ from u4d_method.joint.stage import Answers
 from u4d_method.priors.body import Actor
 from u4d_method.priors.capsules import capsule_distance, draw_bones
 from u4d_method.priors.stage import Priors
-from u4d_method.rig.projection import resized
+from u4d_method.rig.projection import centres, nearest, resized
 from u4d_method.surface.fusion import Cloud
 from u4d_method.surface.outlines import Outline, find_contacts
 from u4d_method.surface.volume import Silhouette
 
 _TOUCHING = 0.02
+_LEAST_SHOWN = 0.4
+"""The share of the capsules below which a view has missed the actor, or furniture hides it, and it is ignored."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +33,12 @@ class Observation:
         for view, camera in enumerate(priors.footage.cameras_at(frame)):
             labels = numbers.take(Answer.load_labels(answers.answer_path(view, frame)))
             small = resized(camera, (max(camera.lens.height // 4, 1), max(camera.lens.width // 4, 1)))
-            depths = [draw_bones(other, frame, small).depth for other in present]
-            silhouette = Silhouette.of(
-                camera, labels, present.index(actor), depths, priors.masks.strangers(view, frame)
-            )
+            bones, index = [draw_bones(other, frame, small) for other in present], present.index(actor)
+            strangers = priors.masks.strangers(view, frame)
+            silhouette = Silhouette.of(camera, labels, index, [found.depth for found in bones], strangers)
+            expected = centres(bones[index].gap < 0) * camera.lens.width / small.lens.width
+            if nearest(silhouette.seen | silhouette.hidden, expected).sum() < _LEAST_SHOWN * len(expected):
+                silhouette = replace(silhouette, seen=np.zeros_like(silhouette.seen))
             outlines.append(Outline.of(silhouette, actor.joints[frame].mean(0)))
         return cls(answers.cloud(actor, frame), outlines)
 
