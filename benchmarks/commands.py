@@ -2,7 +2,7 @@
 
 Prints Markdown tables. Starting Python and importing nerfstudio costs the same for every command, so the first table
 gives that once, and the commands of the second are forked from a process that has done it. Inputs and trained runs are
-kept in --output-dir; `--only nothing` just makes them.
+kept in --output-dir for the next time.
 """
 
 import multiprocessing
@@ -14,10 +14,13 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from importlib.metadata import entry_points
+from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import tyro
 from measure import run
@@ -60,19 +63,22 @@ def forked(work: Callable[[], float | None], log: Path) -> tuple[float, float]:
     return results.get()
 
 
-def prepare(method: str, size: int, data: Path, folder: Path) -> None:
+def generate(data: Path, size: int) -> None:
     from nerfstudio_onthego.demo.capture import write_capture
     from u4d_method.demo.rig import write_rig
 
-    if method == "u4d":
-        if not data.exists():
-            write_rig(data, frames=2 * size, cameras=4, width=200, height=160)
-        flags = ()
+    if data.name.startswith("rig"):
+        write_rig(data, frames=2 * size, cameras=4, width=200, height=160)
     else:
-        if not (data / "transforms.json").exists():
-            write_capture(data, photos=12 * size, width=128, height=96)
-        flags = "--max-num-iterations", 300, *_TOKENS
-    call("ns-train", method, "--data", data, "--output-dir", folder, "--vis", "tensorboard", *flags)
+        write_capture(data, photos=12 * size, width=128, height=96)
+
+
+def first_step(*words: object) -> None:
+    """`ns-train`, ended after its first step."""
+    from nerfstudio.engine.trainer import Trainer
+
+    with mock.patch.object(Trainer, "_update_viewer_state", side_effect=StopIteration), suppress(StopIteration):
+        call(*words)
 
 
 def viewer_frame(config: Path) -> float:
@@ -98,8 +104,11 @@ def viewer_frame(config: Path) -> float:
 
 def commands(method: str, data: Path, config: Path, out: Path) -> Iterator[tuple[str, Callable[[], float | None]]]:
     people, load = method == "u4d", ("--load-config", config)
-    train = "ns-train", method, "--data", data, "--output-dir", out
-    yield "ns-train", partial(call, *train, *(() if people else ("--max-num-iterations", 1, *_TOKENS)))
+    if not people:
+        yield (
+            "ns-train, first step",
+            partial(first_step, "ns-train", method, "--data", data, "--output-dir", out, *_TOKENS),
+        )
     yield "ns-eval", partial(call, "ns-eval", *load, "--output-path", out / "eval.json")
     yield "ns-render dataset", partial(call, "ns-render", "dataset", *load, "--output-path", out)
     yield "viewer frame", partial(viewer_frame, config)
@@ -128,7 +137,9 @@ def time_help(log: Path) -> None:
         print(f"| {label} | {min(seconds):.2f} |", flush=True)
 
 
-def main(only: str = "", output_dir: Path = Path("outputs/benchmarks/commands")) -> None:
+def main(
+    methods: tuple[str, ...] = tuple(METHODS), only: str = "", output_dir: Path = Path("outputs/benchmarks/commands")
+) -> None:
     """Time the commands.
 
     Args:
@@ -136,26 +147,34 @@ def main(only: str = "", output_dir: Path = Path("outputs/benchmarks/commands"))
     """
     output_dir = output_dir.resolve()
     output_dir.mkdir(parents=True, exist_ok=True)
-    log, out, table = output_dir / "last.log", output_dir / "out", {}
+    log, out, runs, table = output_dir / "last.log", output_dir / "out", output_dir / "runs", {}
+
+    def record(method: str, size: int, label: str, work: Callable[[], float | None]) -> None:
+        shutil.rmtree(out, ignore_errors=True)
+        seconds, gigabytes = forked(work, log)
+        print(f"{method} {size} {label}: {seconds:.2f} s, {gigabytes:.1f} GB", file=sys.stderr, flush=True)
+        table.setdefault(label, {}).setdefault(method, []).append(f"{seconds:.{1 + (seconds < 1)}f}")
+
     if re.search(only, "help"):
         time_help(log)
     for script in "train", "eval", "render", "exporter":
         import_module(f"nerfstudio.scripts.{script}")
-    for method in METHODS:
-        for size in SIZES:
-            data, folder = output_dir / f"{'rig' if method == 'u4d' else 'capture'}-{size}", output_dir / "runs"
-            finished = f"{data.name}/{method}/*/timing.json"
-            if not any(folder.glob(finished)):
-                forked(partial(prepare, method, size, data, folder), log)
-            for label, work in commands(method, data, max(folder.glob(finished)).with_name("config.yml"), out):
-                if re.search(only, name := f"{method} {size} {label}"):
-                    shutil.rmtree(out, ignore_errors=True)
-                    seconds, gigabytes = forked(work, log)
-                    print(f"{name}: {seconds:.2f} s, {gigabytes:.1f} GB", file=sys.stderr, flush=True)
-                    table.setdefault(label, {}).setdefault(method, []).append(f"{seconds:.{1 + (seconds < 1)}f}")
-    print(f"\n| seconds, small / large | {' | '.join(METHODS)} |\n|{'---|' * 4}")
+    for method, size in product(methods, SIZES):
+        data = output_dir / f"{'rig' if method == 'u4d' else 'capture'}-{size}"
+        if not any(data.glob("transforms.json")) and not any(data.glob("intri.yml")):
+            forked(partial(generate, data, size), log)
+        if not any(runs.glob(finished := f"{data.name}/{method}/*/timing.json")):
+            train = partial(call, "ns-train", method, "--data", data, "--output-dir", runs, "--vis", "tensorboard")
+            if method == "u4d":
+                record(method, size, "ns-train, whole", train)
+            else:
+                forked(partial(train, "--max-num-iterations", 300, *_TOKENS), log)
+        for label, work in commands(method, data, max(runs.glob(finished)).with_name("config.yml"), out):
+            if re.search(only, f"{method} {size} {label}"):
+                record(method, size, label, work)
+    print(f"\n| seconds, small / large | {' | '.join(methods)} |\n|{'---|' * (1 + len(methods))}")
     for label, cells in table.items():
-        print(f"| {label} | {' | '.join(' / '.join(cells.get(method, ())) for method in METHODS)} |")
+        print(f"| {label} | {' | '.join(' / '.join(cells.get(method, ())) for method in methods)} |")
 
 
 if __name__ == "__main__":

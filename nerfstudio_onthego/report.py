@@ -14,7 +14,7 @@ from nerfstudio_onthego.core.report import Chart, Curve, Figure, Picture, Report
 POOR_PSNR = 20.0
 """Below this, a render is visibly wrong."""
 LAG = 5.0
-"""How many dB below its peers' median a photo stands out."""
+"""How many dB below its peers' median a photo must at least be to stand out."""
 MOSTLY_MASKED = 0.6
 OVERFIT = 7.0
 """The most dB by which test photos should trail training photos."""
@@ -39,11 +39,13 @@ def faults(scores: Sequence[Score]) -> dict[Score, str]:
     found = {}
     for part in "train", "test":
         own = [score for score in scores if score.part == part]
-        usual = median(_psnrs(own) or [0])
+        psnrs = _psnrs(own) or [0]
+        usual = median(psnrs)
+        spread = 1.48 * median(abs(psnr - usual) for psnr in psnrs)  # A standard deviation that ignores outliers.
         for score in own:
             if (score.masked or 0) > MOSTLY_MASKED:
                 found[score] = "mostly masked"
-            elif score.psnr is not None and score.psnr < usual - LAG:
+            elif score.psnr is not None and score.psnr < usual - max(LAG, 3 * spread):
                 found[score] = f"{usual - score.psnr:.1f} dB below the median"
     return dict(sorted(found.items(), key=lambda item: (-max(item[0].masked or 0, MOSTLY_MASKED), item[0].psnr or 0)))
 
@@ -80,7 +82,7 @@ def build_report(
     if bad:
         verdict += f" {len(bad)} of {len(scores)} photos {'stands' if len(bad) == 1 else 'stand'} out."
         names = ", ".join(score.name for score in list(bad)[:_SHOWN]) + (" and others" if len(bad) > _SHOWN else "")
-        general.append(f"Look at {names}. If a photo is blurred or its render is shifted, remove it and train again.")
+        general.append(f"Look at {names}. If a render is shifted or blurred, that photo's pose may be wrong: remove it.")
 
     def strips(chosen: Sequence[Score]) -> list[Strip]:
         return [_strip(score, bad.get(score, ""), read_photo(score.name), folder) for score in chosen]

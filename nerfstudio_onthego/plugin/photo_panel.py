@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from nerfstudio.engine.trainer import Trainer
 
 _TILE_WIDTH = 480
-_STEPS = {"Previous": -1, "Next": 1, "Refresh": 0}
+_STEPS = {"Back": -1, "Next": 1, "Again": 0}
 
 
 def _pictures(pipeline: Any, index: int) -> dict[str, np.ndarray]:
