@@ -23,12 +23,20 @@ _CONFIG: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.scheduler.worker-ttl": None,  # A laptop may sleep.
+    "distributed.scheduler.worker-saturation": 1.0,  # Jobs are long, so none should queue behind another.
+    "distributed.scheduler.work-stealing-interval": "200ms",
     "distributed.admin.tick.limit": "7 days",
     "distributed.admin.large-graph-warning-threshold": "1 GB",
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.worker.profile.enabled": False,
 }
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+_KEEP_MEMORY = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": f"{32 << 20}",
+    "MALLOC_TRIM_THRESHOLD_": f"{1 << 28}",
+}
+"""Or glibc hands each image's arrays back to the system, and faults them in again for the next."""
 _LIVES = 5
 """How often a worker may die, on average."""
 
@@ -53,7 +61,7 @@ class Processes:
     def _start(self) -> subprocess.Popen:
         process = subprocess.Popen(
             [sys.executable, "-P", "-W", "ignore::FutureWarning", "-m", "u4d_method.cluster.worker"],
-            env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=_KEEP_MEMORY | os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
             stdin=subprocess.PIPE,
             text=True,
         )

@@ -10,27 +10,30 @@ from u4d_method.joint.answer import Answer
 from u4d_method.rig.projection import centres, in_image, lift, nearest, project
 
 _POINTS = 1500
+_NEIGHBOURS = 2
+"""Among many views, one would agree by chance."""
 _FARTHEST = 0.1
 """Metres at which a point's error is cut off."""
 
 
 def projection_errors(cameras: list[Camera], answers: list[Answer]) -> np.ndarray:
-    """[views]: the median metres between a view's surface and that of whichever other view confirms it best.
+    """[views]: the median metres between a view's surface and that of whichever neighbour confirms it best.
 
-    A point counts where another view has it before or just behind its own surface, or beside every instance; there it
+    A point counts where a neighbour has it before or just behind its own surface, or beside every instance; there it
     errs by the most. NaN for a view with no such point. The cameras have the answers' size.
     """
-    errors = np.full(len(cameras), np.nan)
-    for view, (camera, answer) in enumerate(zip(cameras, answers, strict=True)):
-        pixels = centres(answer.depth > 0)
+    errors, seeing = np.full(len(cameras), np.nan), [view for view, answer in enumerate(answers) if answer.depth.any()]
+    for view in seeing:
+        pixels = centres(answers[view].depth > 0)
         pixels = pixels[:: len(pixels) // _POINTS + 1]
-        points, best = lift(camera, pixels, nearest(answer.depth, pixels)), np.full(len(pixels), np.inf)
-        for other, its in zip(cameras, answers, strict=True):
-            if its is not answer:
-                there, depth = project(other, points)
-                surface, is_empty = nearest(its.depth, there), nearest(its.labels, there) == 0
-                counts = in_image(other.lens, there) & (is_empty | (depth < surface + _FARTHEST))
-                best = np.where(counts, np.minimum(best, np.abs(depth - surface).clip(max=_FARTHEST)), best)
+        points, best = lift(cameras[view], pixels, nearest(answers[view].depth, pixels)), np.full(len(pixels), np.inf)
+        directions = np.array([camera.centre for camera in cameras]) - points.mean(0)
+        likeness = directions @ directions[view] / np.linalg.norm(directions, axis=-1)
+        for other in sorted(set(seeing) - {view}, key=lambda other: -likeness[other])[:_NEIGHBOURS]:
+            there, depth = project(cameras[other], points)
+            surface, is_empty = nearest(answers[other].depth, there), nearest(answers[other].labels, there) == 0
+            counts = in_image(cameras[other].lens, there) & (is_empty | (depth < surface + _FARTHEST))
+            best = np.where(counts, np.minimum(best, np.abs(depth - surface).clip(max=_FARTHEST)), best)
         if np.isfinite(best).any():
             errors[view] = np.median(best[np.isfinite(best)])
     return errors

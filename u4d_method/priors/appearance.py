@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from scipy.special import logsumexp
 
-from nerfstudio_onthego.core.cache import cached
+from nerfstudio_onthego.core.cache import cache_key, cached
 from u4d_method.priors.masks import STRANGER, AnchorMasks
 from u4d_method.rig.footage import Footage
 from u4d_method.rig.pictures import grow
@@ -80,22 +80,33 @@ def plate_likelihood(colours: np.ndarray, plate: np.ndarray, otherwise: np.ndarr
 
 def fit_appearance(footage: Footage, masks: AnchorMasks, view: int, frames: range, labels: list[int]) -> Appearance:
     """From the masks of the three anchors nearest to `frames`."""
-    middle, colours = (frames[0] + frames[-1] + 1) / 2, {label: list[np.ndarray]() for label in (0, *labels)}
-    for anchor in sorted(masks.frames, key=lambda anchor: abs(anchor - middle))[:3]:
-        image, found = footage.image(view, anchor), masks.read(view, anchor)
-        instances = (found > 0) & (found != STRANGER)
-        distance = cv2.distanceTransform((~instances).view(np.uint8), cv2.DIST_L2, 3)
-        colours[0].append(image[(distance > 3) & (distance < 0.04 * max(found.shape))])
-        for label in labels:
-            colours[label].append(image[~grow(found != label, 1)])
-    models = {label: ColourModel.fit(np.concatenate(found)) for label, found in colours.items()}
-    if not footage.fixed[view]:
-        return Appearance(models, None)
+
+    def write_models(path: Path) -> None:
+        np.savez(
+            path, *(ColourModel.fit(found).coefficients for found in _colours(footage, masks, view, frames, labels))
+        )
 
     def write_plate(path: Path) -> None:
         np.save(path, _plate(footage, masks, view))
 
+    name = cache_key(view, frames[0], frames[-1], labels)
+    with np.load(cached(masks.folder / "colours" / f"{name}.npz", write_models)) as arrays:
+        models = dict(zip((0, *labels), map(ColourModel, arrays.values()), strict=True))
+    if not footage.fixed[view]:
+        return Appearance(models, None)
     return Appearance(models, np.load(cached(masks.folder / f"plate-{view:03d}.npy", write_plate)).astype(np.float32))
+
+
+def _colours(footage: Footage, masks: AnchorMasks, view: int, frames: range, labels: list[int]) -> list[np.ndarray]:
+    """Of the background round the instances, then of each label."""
+    middle, colours = (frames[0] + frames[-1] + 1) / 2, []
+    for anchor in sorted(masks.frames, key=lambda anchor: abs(anchor - middle))[:3]:
+        image, found = footage.image(view, anchor), masks.read(view, anchor)
+        instances = (found > 0) & (found != STRANGER)
+        distance = cv2.distanceTransform((~instances).view(np.uint8), cv2.DIST_L2, 3)
+        around = (distance > 3) & (distance < 0.04 * max(found.shape))
+        colours.append([image[around], *(image[~grow(found != label, 1)] for label in labels)])
+    return [np.concatenate(found) for found in zip(*colours, strict=True)]
 
 
 def _plate(footage: Footage, masks: AnchorMasks, view: int) -> np.ndarray:

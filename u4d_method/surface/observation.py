@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import cv2
 import numpy as np
 
 from u4d_method.joint.answer import Answer
@@ -31,7 +32,7 @@ class Observation:
         numbers = np.zeros(256, np.uint8)
         numbers[[other.id for other in present]] = np.arange(len(present)) + 1
         for view, camera in enumerate(priors.footage.cameras_at(frame)):
-            labels = numbers.take(Answer.load_labels(answers.answer_path(view, frame)))
+            labels = cv2.LUT(Answer.load_labels(answers.answer_path(view, frame)), numbers)
             small = resized(camera, (max(camera.lens.height // 4, 1), max(camera.lens.width // 4, 1)))
             bones, index = [draw_bones(other, frame, small) for other in present], present.index(actor)
             strangers = priors.masks.strangers(view, frame)
