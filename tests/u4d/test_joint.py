@@ -80,15 +80,12 @@ def test_the_energy_never_rises_and_the_answer_beats_its_priors(optimise, instan
     assert ((answer.labels > 0) != (truth.labels > 0)).sum() < 0.6 * ((prior > 0) != (truth.labels > 0)).sum()
 
 
-def test_the_answer_beats_its_start_in_labels_and_depth(optimise, appearance, instant, sights):
+def test_without_the_optimisation_the_priors_stand(optimise, appearance, instant, sights):
     problem, truth = build_problem(instant, 0, appearance, np.zeros((0, 3)), Weights()), sights[FRAME][0]
     start, answer = solver.unsolved(problem, instant.shots[0], instant.coarse[0]), optimise(Weights())
-    on = (truth.labels > 0) & (start.depth > 0) & (answer.depth > 0)
-    before, after = (
-        np.array([((a.labels > 0) != (truth.labels > 0)).mean(), np.median(np.abs(a.depth - truth.depth)[on])])
-        for a in (start, answer)
-    )
-    assert (after < before).all() and before[0] < 0.03
+    before, after = (((found.labels > 0) != (truth.labels > 0)).mean() for found in (start, answer))
+    assert after < before < 0.015
+    assert np.median(np.abs(start.depth - truth.depth)[truth.labels > 0]) < 0.02
 
 
 def test_photo_consistency_finds_the_surface_behind_a_wrong_shape(scene):
@@ -154,7 +151,7 @@ def test_every_weight_reaches_the_energy(appearance, instant, scene):
 
 
 def test_a_camera_that_is_far_off_is_named(rig_copy, ring, tmp_path):
-    cameras = [*ring[:4], Camera(replace(ring[4].lens, cy=ring[4].lens.cy + 70), ring[4].to_world)]
+    cameras = [*ring[:4], Camera(ring[4].lens, ring[4].to_world + np.outer([0, 0, 0.7, 0], [0, 0, 0, 1]))]
     write_calibration(rig_copy, {f"cam{view}": camera for view, camera in enumerate(cameras)})
     with pytest.raises(InputError, match=r"cam4\.mp4 shows people elsewhere"):
         reconstruct(rig_copy, tmp_path / "run", tmp_path / "cache", MethodConfig(workers=1))

@@ -14,11 +14,12 @@ from u4d_method.demo.scene import Scene
 from u4d_method.priors.actors import adult_unit, find_people, identify, track_objects, track_people
 from u4d_method.priors.aiming import turn_back
 from u4d_method.priors.appearance import ColourModel, plate_likelihood
+from u4d_method.priors.association import Finding
 from u4d_method.priors.body import LIMBS, MIRRORED
 from u4d_method.priors.capsules import capsule_distance, draw_bones
 from u4d_method.priors.detections import Boxes
 from u4d_method.priors.masks import STRANGER, adopt, segment
-from u4d_method.priors.trajectories import smooth_skeleton
+from u4d_method.priors.trajectories import link, smooth_skeleton
 from u4d_method.rig.footage import Footage
 
 FRAMES = 30
@@ -121,6 +122,12 @@ def test_objects_count_if_they_move_or_are_asked_for(take, ring, blank, keep, ex
     assert [actor.category for actor in found] == expected
     assert_allclose(found[-1].joints[:29], take.actors[2].joints[:29], atol=0.05)
     assert found[-1].size == pytest.approx(0.26, rel=0.1)
+
+
+def test_a_ball_that_bounces_stays_one_object():
+    heights = np.abs(np.arange(-3, 4)) * 0.7
+    findings = {4 * i: [Finding(np.array([[0, 0, z]]), np.ones(1), 5, 0.24)] for i, z in enumerate(heights)}
+    assert [len(trajectory) for trajectory in link(findings, 30, speed=6.0)] == [7]
 
 
 def test_who_returns_gets_the_same_id_and_a_stranger_does_not(scene, footage):

@@ -50,7 +50,7 @@ def unsolved(problem: Problem, shot: Shot, coarse: CoarseView) -> Answer:
         State(np.full(count, label), np.full(count, ON_SHAPE), flow) for label, flow in enumerate(problem.flows[1])
     ]
     shares = [shot.shares[index] * coarse.regions[index] for index in problem.actors]
-    large = [cv2.resize(share, shot.now.grey.shape[::-1]) for share in (1 - sum(shares), *shares)]
+    large = [cv2.resize(share, shot.now.grey.shape[::-1]) for share in (1 - np.sum(shares, axis=0), *shares)]
     return _answer(problem, shot, coarse, np.argmax(large, axis=0), offers)
 
 

@@ -34,8 +34,11 @@ def link(findings: dict[int, list[Finding]], frame_rate: float, *, speed: float)
             velocity = np.median(past[last].joints - past[before].joints, axis=0) / max(last - before, 1)
             forecast = past[last].joints + velocity * min(frame - last, last - before)
             limits[row] = _STEP + speed * (frame - last) / frame_rate
-            sides = np.array([forecast, forecast[MIRRORED]] if len(forecast) > 1 else [forecast])
-            misses[row] = [np.median(np.linalg.norm(f.joints - sides, axis=-1), axis=1).min() for f in found]
+            # A person's sides may be swapped, and an object may have bounced.
+            other, doubt = (forecast[MIRRORED], 0) if len(forecast) > 1 else (past[last].joints, _STEP / 2)
+            for column, finding in enumerate(found):
+                distances = np.median(np.linalg.norm(finding.joints - np.array([forecast, other]), axis=-1), axis=1)
+                misses[row, column] = min(distances[0], distances[1] + doubt)
         # Long trajectories come first, so that a stray finding cannot take one over.
         seniority = np.array([0.02 * min(len(past), 5) for past in live])[:, None]
         rows, columns = linear_sum_assignment(np.where(misses < limits, misses - seniority, 1e3))

@@ -81,7 +81,8 @@ def find_contacts(outlines: list[Outline], vertices: np.ndarray, normals: np.nda
             in_image(camera.lens, pixels) & ~nearest(silhouette.seen, pixels) & ~nearest(silhouette.hidden, pixels)
         )
         vertex, sample, distance = _match(
-            *(np.ascontiguousarray(a.T, np.float32) for a in (offsets[rim], normals[rim])),
+            np.ascontiguousarray(offsets[rim].T, np.float32),
+            np.ascontiguousarray(normals[rim].T, np.float32),
             outside,
             outline.normals.astype(np.float32),
             outline.tangents.astype(np.float32),
@@ -119,7 +120,7 @@ def _match(
             its_sample[v] = np.int32(s) if rest + out * out < best[v] else its_sample[v]
             best[v] = min(best[v], rest + out * out)
         if is_own[s]:
-            v = vertex[s] = row.argmin()
+            v = vertex[s] = int(row.argmin())
             out = a * offsets[0, v] + b * offsets[1, v] + c * offsets[2, v]
             squares[s] = max(row[v] - min(out - _OUTERMOST, 0) ** 2 + min(out, 0) ** 2, 0)
     samples, vertices = np.flatnonzero(squares < none), np.flatnonzero(outside & (best < none))
