@@ -20,6 +20,8 @@ from nerfstudio_onthego.uncertainty.witnesses import Comparison
 Draw = Callable[[Camera, int], tuple[Tensor, Tensor]]
 """A camera and a training photo's number to colours [height, width, 3] and depths [height, width]."""
 _FEWEST_PIXELS = 2000
+_LEAST_SUSPECT = 0.4
+"""A β below the gate's threshold, which misses things of low contrast: here witnesses check the suspicion."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,13 +46,14 @@ class Agenda:
         pixels = min(self.pixels, max(self.total_pixels // len(views), _FEWEST_PIXELS))
         # A GPU's scenes are sharp enough to alias at one ray a pixel, and it can afford more.
         oversampling = 3 if uncertainty.threshold.is_cuda else 1
+        betas = [uncertainty.beta_map(features.grid(index), 16, 16) for index in range(len(views))]
+        bar = max(2 * float(torch.stack(betas).quantile(0.25)), _LEAST_SUSPECT)
         comparisons, suspects = [], []
         for index, view in enumerate(views):
             lens = view.camera.lens
             scale = min(1.0, math.sqrt(pixels / (lens.width * lens.height)))
             width, height = max(1, round(scale * lens.width)), max(1, round(scale * lens.height))
-            beta = uncertainty.beta_map(features.grid(index), height, width)
-            suspects.append((beta > uncertainty.threshold).numpy(force=True))
+            suspects.append((uncertainty.beta_map(features.grid(index), height, width) > bar).numpy(force=True))
             camera = Camera(lens.resized(oversampling * width, oversampling * height), view.camera.to_world)
             comparisons.append(compare(view, *draw(camera, index), suspects[-1]))
         uncertainty.review.hold(comparisons, suspects, features, progress)
