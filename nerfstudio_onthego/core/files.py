@@ -19,7 +19,7 @@ from nerfstudio_onthego.core.errors import InputError, unwritable
 _SCRATCH = ".partial-"
 _OWN_SCRATCH = f"{_SCRATCH}{socket.gethostname()}."
 _LOCK, _CONTENT = "lock", "new"
-_DAY = 24 * 3600
+_MOMENT, _DAY = 5, 24 * 3600
 _NO_ROOM = 1 << 16
 """Free bytes below which a disk counts as full."""
 
@@ -92,8 +92,8 @@ _sweep_once = cache(sweep)
 def _remove_if_abandoned(scratch: Path) -> None:
     """A lock dies with its process. It says nothing before it is taken, and may not reach across machines."""
     with suppress(OSError):
-        was_locked_here = scratch.name.startswith(_OWN_SCRATCH) and (scratch / _CONTENT).exists()
-        if was_locked_here or time.time() - scratch.stat().st_mtime > _DAY:
+        age, is_own = time.time() - scratch.stat().st_mtime, scratch.name.startswith(_OWN_SCRATCH)
+        if age > (_MOMENT if is_own else _DAY) or (is_own and (scratch / _CONTENT).exists()):
             with FileLock(scratch / _LOCK, timeout=0):
                 pass
             shutil.rmtree(scratch)

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -32,6 +34,15 @@ def test_scratch_lives_as_long_as_its_process(tmp_path):
     with atomic_path(tmp_path / "stage/other") as scratch:
         scratch.write_text("whole")
     assert list((tmp_path / "stage").iterdir()) == [tmp_path / "stage/other"]
+
+
+def test_scratch_whose_process_died_before_locking_it_is_given_a_moment(tmp_path):
+    scratch = tmp_path / f".partial-{socket.gethostname()}.x"
+    scratch.mkdir()
+    sweep(tmp_path)
+    os.utime(scratch, (time.time() - 60,) * 2)
+    sweep(tmp_path)
+    assert not scratch.exists()
 
 
 def test_another_machines_scratch_is_given_a_day(tmp_path):

@@ -317,6 +317,9 @@ def test_a_calibration_file_can_be_chosen_and_a_take_finds_its_projects(root, ca
     with pytest.raises(InputError, match="several calibrations"):
         read_rig(root)
     check(root / "calibration/new.toml", cache)
+    (root / "calibration/new.toml").write_text("[cam_0")
+    with pytest.raises(InputError, match=r"new\.toml"):
+        read_rig(root)
     toml(root.parent / "camera_array.toml", "cameras.{view}")
     videos(root.parent, "recordings/walk/cam_{view}.mp4")
     check(root.parent / "recordings/walk", cache)
@@ -421,6 +424,9 @@ def test_stray_and_missing_images_never_shift_a_camera_in_time(root, cache):
     images(root)
     (root / "images/cam02/000000.png").unlink()
     check(root, cache, frames=(1, 2))
+    images(root, "images/cam{view:02d}/{frame:06d}_mask.png")
+    with pytest.raises(InputError, match="have one frame number"):
+        read_rig(root)
 
 
 def test_transforms_name_the_image_that_is_gone(root, cache):

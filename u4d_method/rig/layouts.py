@@ -28,8 +28,8 @@ def named_calibration(path: Path) -> Calibration | None:
 
 
 def measured_calibration(root: Path) -> Calibration | None:
-    """What a calibration tool wrote. Its projects hold other TOML files too, which need not even be valid."""
-    files, faults = [*entries(root), *entries(locate(root, "calibration"))], []
+    """What a calibration tool wrote. Its projects hold other TOML files too, such as its own settings."""
+    files = [*entries(root), *entries(locate(root, "calibration"))]
     for pattern, read in _MEASURED.items():
         found = []
         for path in files:
@@ -39,12 +39,11 @@ def measured_calibration(root: Path) -> Calibration | None:
                         found.append(calibration)
                     elif read is not read_toml or "calib" in folded(path.name):
                         raise InputError(f"{path} holds no camera with a pose. Finish the calibration, or remove it.")
-                except InputError as fault:
-                    faults += [] if folded(path.name) == "config.toml" else [fault]
-        if chosen := _only(root, found):
-            return chosen
-        if faults:
-            raise faults[0]
+                except InputError:
+                    if folded(path.name) != "config.toml":
+                        raise
+        if found:
+            return _only(root, found)
     return None
 
 
@@ -63,11 +62,11 @@ def shared_calibration(root: Path) -> Calibration | None:
     return measured_calibration(project) if any(found) else None
 
 
-def _only(root: Path, found: list[Calibration]) -> Calibration | None:
+def _only(root: Path, found: list[Calibration]) -> Calibration:
     # Caliscope keeps its cameras in camera_array.toml, a copy for other tools beside it, and older ones in config.toml.
     for copy in "config.toml", "camera_array_aniposelib.toml":
         found = [calibration for calibration in found if folded(calibration.path.name) != copy] or found
     if len(found) > 1:
         names = f"{found[0].path.name}, {found[1].path.name}"
         raise InputError(f"{root} holds several calibrations ({names}). Pass the one to use as --data.")
-    return found[0] if found else None
+    return found[0]

@@ -20,10 +20,11 @@ def read_sequences(folders: Mapping[str, Path], notices: list[str]) -> dict[str,
     """Each camera's images, from the first frame that all have."""
     sequences = {name: _list_frames(folder, notices) for name, folder in folders.items()}
     numbers = {name: found for name, images in sequences.items() if (found := frame_numbers(images))}
-    if len(numbers) < max(len(sequences), 1):
+    if not numbers:
         return sequences
-    firsts, lasts = {found[0] for found in numbers.values()}, {found[-1] for found in numbers.values()}
-    if len(firsts) > 1 and len(lasts) == 1:  # One clock numbered them, and some cameras lack the beginning.
+    firsts, lasts = zip(*{(found[0], found[-1]) for found in numbers.values()}, strict=True)
+    # Cameras that begin apart and end together were numbered by one clock, and some lack the beginning.
+    if len(numbers) == len(sequences) and len(set(lasts)) < len(lasts) and max(firsts) < min(lasts):
         notices.append(f"Some cameras lack the first images, so the take starts at number {max(firsts)}.")
         for name, found in numbers.items():
             skipped = sum(number < max(firsts) for number in found)
@@ -60,9 +61,8 @@ def _list_frames(folder: Path, notices: list[str]) -> Images:
     [(suffix, _)] = Counter(path.suffix.lower() for path in images).most_common(1)
     by_stem: dict[str, Path] = {}
     for path, pattern in zip(images, patterns, strict=True):
-        if (pattern == usual or 2 * count <= len(images)) and (
-            path.stem not in by_stem or path.suffix.lower() == suffix
-        ):
+        is_frame = pattern == usual or 2 * count <= len(images)
+        if is_frame and (path.stem not in by_stem or path.suffix.lower() == suffix):
             by_stem[path.stem] = path
     if strays := set(images).difference(by_stem.values()):
         notices.append(f"Leaving out {len(strays)} of the images in {folder} as no frames, such as {min(strays).name}.")
@@ -70,8 +70,12 @@ def _list_frames(folder: Path, notices: list[str]) -> Images:
 
 
 def _refuse_gaps(sequences: Mapping[str, Images], numbers: Mapping[str, list[int]]) -> None:
-    """An image that only some cameras lack would put all their later ones a frame early."""
+    """An image that only some cameras lack would put all their later ones a frame early, and a double late."""
     steps = {name: [later - earlier for earlier, later in pairwise(found)] for name, found in numbers.items()}
+    for name, own in steps.items():
+        if 0 in own:
+            first, second = sequences[name][own.index(0) :][:2]
+            raise InputError(f"{first} and {second.name} have one frame number. Keep one image a frame there.")
     stride = Counter(step for own in steps.values() for step in own).most_common(1)
     # Time stamps and the like count no frames.
     counted = {name: own for name, own in steps.items() if stride and 2 * stride[0][1] >= sum(map(len, steps.values()))}
