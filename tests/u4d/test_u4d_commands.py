@@ -241,7 +241,9 @@ def test_the_viewer_in_a_browser(run):
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with playwright.sync_playwright() as driver, ExitStack() as stack:
         stack.callback(viewer.viser_server.stop)
+        stack.callback(setattr, pipeline.model.panel.playing, "value", False)
         browser = driver.chromium.launch(executable_path=chromium, args=[*offline, "--enable-unsafe-swiftshader"])
+        stack.callback(browser.close)
         page = browser.new_page(viewport={"width": 700, "height": 400})
         page.add_init_script("requestAnimationFrame = call => setTimeout(() => call(performance.now()), 500)")
         page.on("websocket", lambda socket: socket.on("framereceived", receive))

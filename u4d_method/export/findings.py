@@ -30,7 +30,7 @@ class Measure:
 
     @property
     def advice(self) -> str:
-        return f"{'under' if self.good < self.bad else 'over'} {self.form.format(self.good)} is good"
+        return f"{'over' if self.good < self.bad else 'under'} {self.form.format(self.bad)} is poor"
 
     def is_bad(self, values: np.ndarray) -> np.ndarray:
         return values > self.bad if self.good < self.bad else values < self.bad
@@ -49,7 +49,7 @@ MEASURES = {
         remedy="The shapes rest on outlines. More cameras, or a better calibration, add detail.",
     ),
     "carried_mask_iou": Measure(
-        "Carried-mask overlap", "{:.2f}", good=0.9, bad=0.8, remedy="Record more frames a second, with less blur."
+        "Carried-mask overlap", "{:.2f}", good=0.85, bad=0.7, remedy="Record more frames a second, with less blur."
     ),
 }
 
@@ -97,7 +97,7 @@ def frame_findings(measures: dict[str, np.ndarray]) -> Iterator[str]:
         if measure.is_bad(typical := _median(measures[key])):
             yield f"{measure.label} is {measure.form.format(typical)} in a typical frame. {measure.remedy}"
         if frames := np.flatnonzero(measure.stand_out(measures[key])).tolist():
-            yield f"{measure.label} is bad in {list_frames(frames)}. Look for blur, crowding or cameras out of step."
+            yield f"{measure.label} is poor in {list_frames(frames)}. Look for blur, crowding or cameras out of step."
 
 
 def instance_findings(instance: Instance, overlaps: np.ndarray, volumes: np.ndarray) -> Iterator[str]:

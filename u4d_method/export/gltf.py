@@ -125,7 +125,7 @@ class _Document:
             "indices": self._accessor(base.faces.ravel(), _INDICES),
             "material": 0,
         }
-        mesh = {"name": name, "primitives": [primitive]}
+        mesh: dict[str, Any] = {"name": name, "primitives": [primitive]}
         if later:
             steps = (other.vertices - base.vertices for other in later)
             primitive["targets"] = [{"POSITION": self._accessor(step, _VERTICES)} for step in steps]

@@ -14,6 +14,8 @@ from u4d_method.rig.projection import resized
 STEPS = 36
 """Pictures in an animation."""
 _SIDE = 360
+_GREY = 0.4
+"""Both dark and light clothes stand out against it."""
 _PALETTE = as_bytes(np.array([palette(index) for index in range(256)]))
 _MASK_ONLY, _MESH_ONLY, _ANOTHER = (255, 60, 60), (60, 140, 255), (255, 230, 0)
 
@@ -24,12 +26,12 @@ def sample_frames(frames: int, most: int) -> list[int]:
 
 def turntable(renderer: Renderer, frames: list[int], by: Colouring, *, turns: float) -> list[np.ndarray]:
     """A picture for each of `frames`, from a camera that circles all of them."""
-    boxes = (renderer.at(frame).mesh.vertices[::16].copy() for frame in set(frames))
-    points, pictures = np.concatenate(list(boxes)), []
+    samples = (renderer.at(frame).mesh.vertices[::16].copy() for frame in set(frames))
+    points, pictures = np.concatenate(list(samples)), []
     for step, frame in enumerate(frames):
         camera = orbiting(renderer.reconstruction, points, turns * step / len(frames), side=_SIDE, margin=0.02)
         tableau = renderer.at(frame)
-        pictures.append(as_bytes(tableau.picture(tableau.seen_by(camera), by, camera.centre)))
+        pictures.append(as_bytes(tableau.picture(tableau.seen_by(camera), by, camera.centre, _GREY)))
     return pictures
 
 
@@ -61,8 +63,9 @@ class Shot:
         tinted[outline] = _PALETTE[labels[outline]]
         return np.where(labels[..., None] > 0, tinted, photo)
 
-    def meshes(self, by: Colouring) -> np.ndarray:
-        return as_bytes(self.tableau.picture(self.tableau.seen_by(self.camera), by, self.camera.centre))
+    def meshes(self) -> np.ndarray:
+        hits = self.tableau.seen_by(self.camera)
+        return as_bytes(self.tableau.picture(hits, "texture", self.camera.centre, _GREY)[self.box])
 
     def difference(self) -> np.ndarray:
         masked, drawn, picture = self.masked[self.box], self.drawn[self.box], self.photo[self.box] // 2

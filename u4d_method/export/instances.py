@@ -39,8 +39,12 @@ class Instance:
 def instances_of(reconstruction: Reconstruction) -> list[Instance]:
     return [
         Instance(
-            *(entry[key] for key in ("id", "class", "frames", "key_frames", "joint_names")),
-            joints=np.array(entry["joints"], float).reshape(-1, len(entry["joint_names"]), 3),
+            entry["id"],
+            entry["class"],
+            entry["frames"],
+            entry["key_frames"],
+            entry["joint_names"],
+            np.array(entry["joints"], float).reshape(-1, len(entry["joint_names"]), 3),
         )
         for entry in reconstruction.scene["instances"]
     ]

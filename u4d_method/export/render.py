@@ -127,14 +127,14 @@ class Tableau:
         parts = (self.renderer.colours(instance, self.frame, by) for instance in self.instances)
         return np.concatenate([np.zeros((0, 3), np.float32), *parts])
 
-    def picture(self, hits: Hits, by: Colouring, eye: np.ndarray) -> np.ndarray:
+    def picture(self, hits: Hits, by: Colouring, eye: np.ndarray, background: float = BACKGROUND) -> np.ndarray:
         """RGB from 0 to 1. Colours other than the recorded ones are lit from `eye`, to show the shape."""
         colours = self.colours(by)
         if by != "texture":
             sight = self.mesh.vertices - eye
             facing = np.abs(np.einsum("ni,ni->n", sight, self.normals)) / (np.linalg.norm(sight, axis=-1) + 1e-9)
             colours = colours * (_AMBIENT + (1 - _AMBIENT) * facing[:, None])
-        return hits.picture(hits.blend(colours).clip(0, 1), BACKGROUND)
+        return hits.picture(hits.blend(colours).clip(0, 1), background)
 
     def draw_skeletons(self, picture: np.ndarray, camera: Camera) -> None:
         """Over a `picture` from 0 to 1, so that they show through the meshes."""

@@ -57,7 +57,9 @@ def build_report(renderer: Renderer, agreement: Agreement, title: str, threads: 
         concerns=concerns,
         figures=[
             Figure("Instances", str(len(instances)), ", ".join(renderer.classes)),
-            Figure("Mesh on mask", _text(overlap(agreement.by_camera.sum((0, 1)))), "over 85% is good"),
+            Figure(
+                "Mesh on mask", _text(overlap(agreement.by_camera.sum((0, 1)))), f"under {POOR_OVERLAP:.0%} is poor"
+            ),
             *(Figure(one.label, _text(_mean(measures[key]), one.form), one.advice) for key, one in MEASURES.items()),
         ],
         sections=[turntables.result(), *sections],
@@ -145,7 +147,7 @@ def _worst_shots(renderer: Renderer, agreement: Agreement) -> Section:
             shot = Shot(renderer, view, frame)
             pictures = {
                 "masks": shot.overlay(),
-                "meshes": shot.meshes("texture")[shot.box],
+                "meshes": shot.meshes(),
                 "difference": shot.difference(),
             }
             title = f"{renderer.reconstruction.names[view]}, frame {frame}"

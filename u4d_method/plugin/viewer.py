@@ -85,7 +85,7 @@ class TakePanel(ViewerControl):
 
     def _welcome(self, client: ClientHandle) -> None:
         # To reach its target the viewer shrinks the picture, but meshes take about as long to draw at any size.
-        self.viewer.render_statemachines[client.client_id].target_fps = _ANY_RATE
+        self.viewer.render_statemachines[client.client_id].target_fps = _ANY_RATE  # type: ignore[assignment]
         look_through(client, self.opening_view)
 
     def _redraw(self, *_: object) -> None:

@@ -53,7 +53,7 @@ def rasterise(camera: Camera, mesh: Mesh) -> Hits:
 
 
 @njit(cache=True, inline="always")
-def _edge(points: np.ndarray, start: int, end: int, x: float, y: float) -> float:
+def _edge(points: np.ndarray, start: int, end: int, x: float | np.floating, y: float | np.floating) -> float:
     """Twice the signed area between an edge and a point. Exactly opposite for its two triangles, so none leaks."""
     return (points[start, 0] - x) * (points[end, 1] - y) - (points[start, 1] - y) * (points[end, 0] - x)
 

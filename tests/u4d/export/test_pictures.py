@@ -103,7 +103,7 @@ def test_the_report_names_the_camera_and_the_frames_that_went_badly(store_take, 
     assert "13 of the 15 images" in page.text
     assert [concern.split(":")[0] for concern in page.concerns if "Camera" in concern] == ["Camera cam0"]
     assert "frames 3–4" in "".join(page.concerns) and "chair_2 has no mesh" in page.text
-    assert all(text in page.text for text in ("disagreement is bad in frame 1.", "Meshing7.0 s", "Cut to 5 frames."))
+    assert all(text in page.text for text in ("disagreement is poor in frame 1.", "Meshing7.0 s", "Cut to 5 frames."))
 
 
 def test_a_good_take_whose_faces_change(store_take, tmp_path):
