@@ -110,7 +110,7 @@ def read_lens(fields: Fields, size: tuple[int, int]) -> Lens:
     if not fx or not fy:
         raise ValueError("it has neither fl_x nor camera_angle_x")
     model = fields.get("camera_model", "OPENCV")
-    fisheye = model == "OPENCV_FISHEYE" or bool(fields.get("is_fisheye"))
+    fisheye = model == "OPENCV_FISHEYE" or str(fields.get("is_fisheye")).lower() in ("true", "1")
     if not fisheye and model not in _ORDINARY_MODELS:
         raise ValueError(f"its camera_model is {model}, not OPENCV or OPENCV_FISHEYE")
     coefficients = fields.get("distortion_params") or [fields.get(key, 0) for key in _DISTORTION_KEYS]

@@ -97,7 +97,10 @@ def read_points(folder: Path) -> np.ndarray:
 
 def to_lens(camera: Any) -> Lens:
     """Of a `pycolmap.Camera`. Raises ValueError with the fault."""
-    model, values = camera.model.name, dict(zip(camera.params_info.replace(" ", "").split(","), camera.params.tolist(), strict=True))
+    model, values = (
+        camera.model.name,
+        dict(zip(camera.params_info.replace(" ", "").split(","), camera.params.tolist(), strict=True)),
+    )
     if "cx" not in values:
         raise ValueError(f"a camera is {model}, which has no focal length")
     fx, fy = camera.focal_length_x, camera.focal_length_y
@@ -195,7 +198,7 @@ def _images(folder: Path) -> list[_Image]:
                     _, *pose, lens, name = line.split(maxsplit=9)
                     # The next line holds the keypoints, and is empty where there are none.
                     keypoints = next(lines, "")
-                    if len(pose) != 7 or any(map(str.isalpha, keypoints[-3:].replace("e", ""))):
+                    if len(pose) != 7 or keypoints[-1:].isalpha():
                         raise ValueError(f"{line[:80]!r} is not an image followed by a line of keypoints")
                     images.append(_Image(name=name, lens=int(lens), pose=np.array(pose, float), keypoints=keypoints))
         else:

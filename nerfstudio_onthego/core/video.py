@@ -36,9 +36,9 @@ def probe_video(path: Path) -> Format:
     first = next(raw_frames(path), None)
     if first is None:
         raise InputError(f"{path} holds no frames. Replace or remove it.")
-    size, aspect = (
-        ((first.height, first.width), 1 / aspect) if _turns(first) % 2 else ((first.width, first.height), aspect)
-    )
+    size = first.width, first.height
+    if _turns(first) % 2:
+        size, aspect = size[::-1], 1 / aspect
     return Format(size=size, frames=frames, frame_rate=float(rate) if rate else None, pixel_aspect=aspect)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image
 from scipy.spatial.transform import Rotation
 
 from nerfstudio_onthego.capture.keypoints import Keypoints
@@ -87,6 +87,24 @@ def test_moving_things_do_not_derail_the_poses(tmp_path, walk, spoil, capsys):
     assert "Left out: photo 12.png" in said
     assert angle_errors(capture.train, walk[0]).max() < 1.5
     assert capture.train[0].camera.lens.fx == pytest.approx(220, rel=0.05)
+
+
+def test_photos_of_mixed_sizes_and_turns(tmp_path, walk):
+    data, exif = write_photos(tmp_path / "photos", walk[1][:8]), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    for index in range(0, 8, 2):
+        Image.fromarray(np.rot90(walk[1][index])).resize((220, 300)).save(data / f"photo {index}.png", exif=exif)
+    photos = solved(data, tmp_path / "cache").train
+    assert [photo.size for photo in photos] == [(300, 220), (240, 176)] * 4
+    assert abs(cv2.resize(photos[0].read(), (240, 176)).astype(int) - walk[1][0]).mean() < 5
+    assert angle_errors(photos, walk[0]).max() < 1.5
+
+
+def test_frames_of_a_long_pause_are_placed(tmp_path, walk):
+    order = [0, 1, 2, 3, *[4] * 11]
+    capture = solved(write_photos(tmp_path / "photos", walk[1][order]), tmp_path / "cache")
+    assert len(capture.train) == len(order)
+    assert angle_errors(capture.train, [walk[0][index] for index in order]).max() < 1.5
 
 
 def pan(count, focal=300, **distortion):

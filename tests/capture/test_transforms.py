@@ -40,6 +40,7 @@ SAME_CAPTURE = {
     "frames in another order": lambda header: header["frames"].reverse(),
     "backslashes": each_frame(lambda frame: {"file_path": ".\\" + frame["file_path"].replace("/", "\\")}),
     "no suffix": each_frame(lambda frame: {"file_path": frame["file_path"].removesuffix(".png")}),
+    "false as text": lambda header: header.update(is_fisheye="false"),
     "three rows": each_frame(lambda frame: {"transform_matrix": frame["transform_matrix"][:3]}),
     "an angle alone": lambda header: [
         header.update(camera_angle_x=2 * math.atan(0.5)),
@@ -57,7 +58,7 @@ def test_other_spellings_give_the_same_capture(folder, change, encoding):
     edit(folder, change, encoding)
     after = read_capture(folder / "transforms.json")
     for ours, theirs in zip(after.train + after.test, before.train + before.test, strict=True):
-        assert ours.path == theirs.path
+        assert (ours.path, ours.camera.lens.fisheye) == (theirs.path, False)
         np.testing.assert_allclose(ours.camera.lens.matrix, theirs.camera.lens.matrix)
         np.testing.assert_allclose(ours.camera.to_world, theirs.camera.to_world)
 

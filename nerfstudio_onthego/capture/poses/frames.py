@@ -15,9 +15,9 @@ from nerfstudio_onthego.core.images import MAX_PIXELS, fitted_size
 from nerfstudio_onthego.core.video import Format, frame_pixels, probe_video, raw_frames
 
 MAX_VIDEO_FRAMES = 120_000
-FEWEST, MOST = 80, 300
-"""How many frames are chosen, where the video has them."""
-_STEP = 0.15
+FEWEST, USUAL, MOST = 40, 80, 300
+"""How many frames are chosen. A short video gets fewer than usual, so that its blurred half can be left out."""
+_STEP = 0.2
 """How far the picture is to move from one chosen frame to the next, as a share of its longer side."""
 _MAX_EXAMINED = 3000
 _SIDE = 512
@@ -48,7 +48,8 @@ def extract_frames(video: Path, folder: Path, count: int = 0) -> list[Path]:
 
 def choose_frames(sharpness: np.ndarray, movement: np.ndarray, count: int = 0) -> np.ndarray:
     """The sharpest frame of each of `count` stretches, given how far each frame has moved from the one before."""
-    count = min(count or int(np.clip(movement.sum() / _STEP, FEWEST, MOST)), len(sharpness))
+    wanted = int(np.clip(movement.sum() / _STEP, USUAL, MOST))
+    count = min(count or min(wanted, max(len(sharpness) // 2, FEWEST)), len(sharpness))
     # Time counts too: while the camera rests, people move on and uncover the scene.
     progress = np.cumsum(movement + max(movement.mean() / 2, 1e-6))
     turns = np.arange(count)

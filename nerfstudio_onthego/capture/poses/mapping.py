@@ -4,6 +4,7 @@ It runs twice. The matches that are certainly static give a model that moving th
 can then only add photos and points that fit that model.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -19,6 +20,7 @@ from nerfstudio_onthego.capture.poses.motion import Pixels
 from nerfstudio_onthego.capture.poses.shots import Shot
 from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.core.colmap import to_lens
+from nerfstudio_onthego.core.console import track
 from nerfstudio_onthego.core.lens_fit import lattice
 
 _MAX_ERROR = 4.0
@@ -40,14 +42,14 @@ class Solution:
 def solve(shots: Sequence[Shot], pixels: Pixels, certain: Matches, likely: Matches, scratch: Path) -> Solution | None:
     """The largest model, or None if no two photos start one."""
     with _quiet():
-        model = _grow(_database(scratch / "certain.db", shots, pixels, certain), None)
+        model = _grow(_database(scratch / "certain.db", shots, pixels, certain), None, len(shots))
         if model is None:
             return None
         database = _database(scratch / "likely.db", shots, pixels, likely)
         model = _triangulated(model, database)
         _drop_misfits(model, likely)
         if 2 < model.num_reg_images() < len(shots):
-            model = _grow(database, model) or model
+            model = _grow(database, model, len(shots) - model.num_reg_images()) or model
         _adjust(model)
         _drop_misfits(model, likely)
         return _solution(_with_full_lenses(model), shots)
@@ -105,16 +107,19 @@ def _options() -> pycolmap.IncrementalPipelineOptions:
     return options
 
 
-def _grow(database: Path, start: pycolmap.Reconstruction | None) -> pycolmap.Reconstruction | None:
+def _grow(database: Path, start: pycolmap.Reconstruction | None, photos: int) -> pycolmap.Reconstruction | None:
     options, folder = _options(), database.with_suffix("")
     folder.mkdir()
     if start:
         start.write(folder)
         options.multiple_models = False
-    # The callback is where Python gets to notice Ctrl-C.
+    steps = track(range(photos), "Placing the rest" if start else "Placing photos")
+    next(steps)
+    # The callback is also where Python gets to notice Ctrl-C.
     models = pycolmap.incremental_mapping(
-        database, folder, folder, options, input_path=folder if start else "", next_image_callback=lambda: None
+        database, folder, folder, options, folder if start else "", next_image_callback=lambda: next(steps, None)
     )
+    deque(steps, maxlen=0)
     return max(models.values(), key=pycolmap.Reconstruction.num_reg_images, default=None)
 
 
@@ -136,8 +141,14 @@ def _drop_misfits(model: pycolmap.Reconstruction, matches: Matches) -> None:
         if photo in should and partner in should:
             should[photo][own] |= has_point[partner][theirs]
     for photo, own in has_point.items():
-        if own.sum() < max(_MIN_FIT * should[photo].sum(), MIN_MATCHES):
-            model.deregister_frame(model.image(photo + 1).frame_id)
+        image = model.image(photo + 1)
+        if own.sum() < max(_MIN_FIT * should[photo].sum(), MIN_MATCHES) or _is_bogus(image.camera):
+            model.deregister_frame(image.frame_id)
+
+
+def _is_bogus(lens: pycolmap.Camera) -> bool:
+    limits = pycolmap.IncrementalMapperOptions()
+    return lens.has_bogus_params(limits.min_focal_length_ratio, limits.max_focal_length_ratio, limits.max_extra_param)
 
 
 def _adjust(model: pycolmap.Reconstruction, *, centre: bool = False) -> None:
@@ -168,6 +179,8 @@ def _with_full_lenses(model: pycolmap.Reconstruction) -> pycolmap.Reconstruction
 
 def _is_plausible(lens: pycolmap.Camera) -> bool:
     """Its axis is near the middle, and it does not fold back before the corners, where keypoints are few."""
+    if _is_bogus(lens):
+        return False
     size, pixels = np.array([lens.width, lens.height]), lattice(lens.width, lens.height)
     ours = to_lens(lens)
     centred = abs((ours.cx, ours.cy) - size / 2).max() < 0.04 * size.max()

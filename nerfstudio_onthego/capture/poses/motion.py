@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from nerfstudio_onthego.capture.poses.matching import MIN_MATCHES, Matches, ample, both_ways
+from nerfstudio_onthego.core.console import track
 
 Pixels = Sequence[np.ndarray]
 """[n, 2] for each photo, at the solving size, which the distances below refer to."""
@@ -27,12 +28,16 @@ _MAX_DISSENT = 0.15
 
 def unpinned(matches: Matches, pixels: Pixels) -> Matches:
     """Without what stays in one place in the picture: a time stamp, a dashboard, a selfie stick."""
-    return ample(
-        {
-            (a, b): rows[np.linalg.norm(pixels[a][rows[:, 0]] - pixels[b][rows[:, 1]], axis=1) > _PINNED]
-            for (a, b), rows in matches.items()
-        }
-    )
+
+    def cells(points: np.ndarray) -> int:
+        return len(np.unique((points // (3 * _REGION)) @ (1, 1000)))
+
+    kept, detailed = {}, list(map(cells, pixels))
+    for (a, b), rows in matches.items():
+        pinned = np.linalg.norm(pixels[a][rows[:, 0]] - pixels[b][rows[:, 1]], axis=1) <= _PINNED
+        camera_rests = cells(pixels[a][rows[pinned, 0]]) > detailed[a] / 2
+        kept[a, b] = rows if camera_rests else rows[~pinned]
+    return ample(kept)
 
 
 def static_matches(matches: Matches, pixels: Pixels) -> tuple[Matches, Matches]:
@@ -40,7 +45,7 @@ def static_matches(matches: Matches, pixels: Pixels) -> tuple[Matches, Matches]:
     regions = [_regions(points) for points in pixels]
     trust = _trust(matches, regions)
     votes, agreeing = [np.zeros((len(points), 2)) for points in pixels], {}
-    for (a, b), rows in matches.items():
+    for (a, b), rows in track(matches.items(), "Finding what moves"):
         weights = np.sqrt(trust[a][rows[:, 0]] * trust[b][rows[:, 1]])
         confidence = np.sort(weights)[-MIN_MATCHES]
         agrees = _agreement(pixels[a][rows[:, 0]], pixels[b][rows[:, 1]], weights >= confidence / 2)

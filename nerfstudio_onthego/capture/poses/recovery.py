@@ -13,7 +13,7 @@ from nerfstudio_onthego.capture.poses.motion import static_matches, unpinned
 from nerfstudio_onthego.capture.poses.parallax import MIN_PARALLAX, parallax
 from nerfstudio_onthego.capture.poses.shots import Shot
 from nerfstudio_onthego.capture.records import MIN_PHOTOS
-from nerfstudio_onthego.core.console import say, track
+from nerfstudio_onthego.core.console import track
 from nerfstudio_onthego.core.errors import InputError
 
 MIN_PLACED = 0.6
@@ -34,7 +34,6 @@ def recover(source: Path, files: Sequence[Path], scratch: Path) -> Solution:
     shots = list(map(Shot.read, files))
     pixels, matches = _match(source, shots)
     _check_pieces(source, files, pieces(matches, len(files)))
-    say("Solving for the cameras…")
     certain, likely = static_matches(unpinned(matches, pixels), pixels)
     # A resting camera shows in all matches. A turning one may show only once moving things are left out.
     sizes = [shot.optics.solving_size for shot in shots]
