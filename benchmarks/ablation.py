@@ -30,6 +30,7 @@ VARIANTS = (
     ("refinement", "pose", "motion"),
     ("refinement", "pose", "semantics"),
     ("refinement", "motion", "semantics"),
+    ("joint",),
 )
 SCORES = ("mask_iou", "flow_epe", "chamfer_cm", "track_cm", "spurious")
 

@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client
+from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 from nerfstudio_onthego.core.cameras import OPENGL_TO_OPENCV, Camera
@@ -94,6 +95,7 @@ def cluster(tmp_path):
 
 def test_wrong_priors_and_a_moving_camera_are_survived(local, truth):
     assert list(local.suspect_cameras) == [f"cam{KNOCKED}"] and "2." in local.suspect_cameras[f"cam{KNOCKED}"]
+    assert_allclose(local.scene["camera_turns"][KNOCKED], (-1.2, -1.6, 0), atol=0.3)
     people = [surface for surface in local.surfaces(1) if surface.category == "person"]
     scenes = [RayCaster([SCENE.mesh(person, 1)]).scene for person in SCENE.actors[:2]]
     errors = [[true.compute_distance(one.mesh.vertices).numpy().mean() for true in scenes] for one in people]

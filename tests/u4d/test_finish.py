@@ -36,16 +36,17 @@ def test_brightness_corrects_a_wrong_motion_despite_a_change_of_exposure(scene, 
     assert np.linalg.norm(found - truth, axis=-1).mean() < 0.003
 
 
-def test_meshes_restore_a_lost_leg_but_do_not_paint_over_furniture(sights):
+@pytest.mark.parametrize("colour", [(90, 60, 30), (38, 48, 105)], ids=["brown", "like the trousers"])
+def test_meshes_restore_a_lost_leg_but_do_not_paint_over_furniture(sights, colour):
     truth = sights[0][0]
-    image, labels, table = truth.image.copy(), truth.labels.copy(), np.s_[120:140]
-    image[table], labels[table], labels[170:] = (90, 60, 30), 0, 0
+    image, labels, table = truth.image.copy(), truth.labels.copy(), np.s_[112:144]
+    image[table], labels[table], labels[170:] = colour, 0, 0
     plate = np.where(truth.labels[..., None] > 0, 110, image).astype("f")
     plate[table] = image[table]
     models = {label: ColourModel.fit(image[labels == label]) for label in range(4)}
     mended = mend_labels(labels, truth.labels, image, Appearance(models, plate), np.ones(labels.shape, bool))
     assert (mended == truth.labels)[170:][truth.labels[170:] > 0].mean() > 0.9
-    assert truth.labels[table].any() and not mended[table].any()
+    assert truth.labels[120:136].any() and not mended[120:136].any()
 
 
 @pytest.mark.parametrize("wrong", ["mesh", "view"])

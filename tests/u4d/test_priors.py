@@ -19,7 +19,7 @@ from u4d_method.priors.body import LIMBS, MIRRORED
 from u4d_method.priors.capsules import capsule_distance, draw_bones
 from u4d_method.priors.detections import Boxes
 from u4d_method.priors.masks import STRANGER, adopt, segment
-from u4d_method.priors.trajectories import link, smooth_skeleton
+from u4d_method.priors.trajectories import keep_sides, link, smooth_skeleton
 from u4d_method.rig.footage import Footage
 
 FRAMES = 30
@@ -122,6 +122,14 @@ def test_objects_count_if_they_move_or_are_asked_for(take, ring, blank, keep, ex
     assert [actor.category for actor in found] == expected
     assert_allclose(found[-1].joints[:29], take.actors[2].joints[:29], atol=0.05)
     assert found[-1].size == pytest.approx(0.26, rel=0.1)
+
+
+def test_one_odd_frame_does_not_mirror_the_rest_of_a_take(take):
+    truth = np.tile(take.actors[0].joints[0], (200, 1, 1))
+    joints = truth.copy()
+    joints[100], joints[101] = (truth[0] + truth[0, MIRRORED]) / 2, truth[0, MIRRORED]
+    kept = keep_sides({frame: Finding(found, np.ones(17), 5, 1.0) for frame, found in enumerate(joints)})
+    assert_allclose([finding.joints for finding in kept.values()][101:], truth[101:])
 
 
 def test_a_ball_that_bounces_stays_one_object():

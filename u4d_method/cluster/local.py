@@ -61,7 +61,7 @@ class Processes:
     def _start(self) -> subprocess.Popen:
         process = subprocess.Popen(
             [sys.executable, "-P", "-W", "ignore::FutureWarning", "-m", "u4d_method.cluster.worker"],
-            env=_KEEP_MEMORY | os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=_KEEP_MEMORY | os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             stdin=subprocess.PIPE,
             text=True,
         )

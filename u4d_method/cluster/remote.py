@@ -6,7 +6,8 @@ from pathlib import Path
 
 from distributed import Client
 
-from nerfstudio_onthego.core.cache import cache_key
+from nerfstudio_onthego import core
+from nerfstudio_onthego.core.cache import cache_key, file_digest
 from nerfstudio_onthego.core.console import say
 from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.files import scratch_folder
@@ -45,4 +46,5 @@ def remote_cluster(address: str, inputs: Sequence[Path], cache: Path) -> Iterato
 
 def _inspect(paths: list[Path]) -> tuple[str, list[Path]]:
     """A digest of the stages' code, and the paths that are missing here."""
-    return cache_key(sorted(Path(__file__).parents[1].rglob("*.py"))), [path for path in paths if not path.exists()]
+    sources = [*Path(__file__).parents[1].rglob("*.py"), *Path(core.__file__).parent.glob("*.py")]
+    return cache_key(sorted(map(file_digest, sources))), [path for path in paths if not path.exists()]

@@ -18,7 +18,7 @@ from nerfstudio_onthego.core.console import track
 from nerfstudio_onthego.core.errors import InputError
 
 if TYPE_CHECKING:
-    from distributed import Client, Future
+    from distributed import Client
 
     from u4d_method.cluster.local import Processes
 
@@ -63,24 +63,23 @@ class Workers:
         """Once in every process that runs jobs."""
         if self.client is None:
             job()
-        else:
+        elif self.client.status == "running":  # Otherwise the next stage reports it.
             self.client.run(job, on_error="ignore")
 
     def _finished(
         self, client: "Client", job: Callable[[Item], Result], items: Sequence[Item], description: str
     ) -> Iterator[tuple[int, tuple[Result, float]]]:
-        from distributed import CancelledError, KilledWorker
+        from distributed import CancelledError, Future, KilledWorker
 
         # As a task's result, unlike scattered data, the job survives the worker that holds it.
-        name = f"{description}-{uuid4().hex}"
-        done: SimpleQueue[Future] = SimpleQueue()
-        shared = client.submit(_Sealed(job).open, key=f"job-{name}")
-        keys = [f"{name}-{index}" for index in range(len(items))]
-        futures = client.map(_run, [_Sealed(item) for item in items], key=keys, job=shared)
-        pending = {future: index for index, future in enumerate(futures)}
-        for future in futures:
-            future.add_done_callback(done.put)
+        name, done = f"{description}-{uuid4().hex}", SimpleQueue[Future]()
         try:
+            shared = client.submit(_Sealed(job).open, key=f"job-{name}")
+            keys = [f"{name}-{index}" for index in range(len(items))]
+            futures = client.map(_run, [_Sealed(item) for item in items], key=keys, job=shared)
+            pending = {future: index for index, future in enumerate(futures)}
+            for future in futures:
+                future.add_done_callback(done.put)
             while pending:
                 if self.processes is not None:
                     self.processes.revive()
@@ -88,14 +87,18 @@ class Workers:
                     future = done.get(timeout=1)
                     try:
                         result = future.result(timeout=5)
-                    except TimeoutError:  # It was lost with its worker, and is being made again.
-                        done.put(future)
+                    except TimeoutError:
+                        if future.status == "error":
+                            raise
+                        done.put(future)  # It was lost with its worker, and is being made again.
                     else:
                         yield pending.pop(future), result
         except KilledWorker as error:
             raise InputError(f"{description}: one job ended several workers. Give each more memory.") from error
-        except (CancelledError, ConnectionError) as error:
-            raise InputError(f"{description}: the scheduler is gone. Start again; finished jobs are kept.") from error
+        except Exception as error:  # Dask reports a lost scheduler with several types.
+            if isinstance(error, CancelledError) or client.status != "running":
+                raise InputError(f"{description}: the scheduler is gone. Start again to continue.") from error
+            raise
 
 
 def batches(frames: range, size: int) -> list[range]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from nerfstudio_onthego.core.files import atomic_path
 from u4d_method.export.reconstruction import FORMAT_VERSION, Reconstruction
@@ -35,17 +36,19 @@ def store(
         "key_frames": sorted({frame for instance in instances for frame in instance["key_frames"]}),
         "instances": instances,
     }
-    cameras, shifts = [], []
+    cameras, shifts, turns = [], [], []
     for view, feed in enumerate(rig.feeds):
         size, used = (feed.cameras[0].lens.width, feed.cameras[0].lens.height), footage.cameras[view]
         stated, aimed = feed.cameras[0].lens, used[0].lens.resized(*size)
         shifts.append([round(aimed.cx - stated.cx, 3), round(aimed.cy - stated.cy, 3)])
+        turn = Rotation.from_matrix(feed.cameras[0].to_world[:3, :3].T @ used[0].to_world[:3, :3])
+        turns.append((turn.as_rotvec(degrees=True).round(4) + 0.0).tolist())
         used = used[:1] if footage.fixed[view] else used
         cameras.append([(asdict(camera.lens.resized(*size)), camera.to_world.tolist()) for camera in used])
     with atomic_path(folder) as scratch:
         scratch.mkdir()
         result = Reconstruction(scratch)
-        result.scene_path.write_text(json.dumps(scene | {"principal_point_shifts": shifts}))
+        result.scene_path.write_text(json.dumps(scene | {"principal_point_shifts": shifts, "camera_turns": turns}))
         result.cameras_path.write_text(json.dumps(cameras))
         result.log_path.write_text(json.dumps(log | {"notices": rig.notices, "suspect_cameras": priors.suspects}))
         np.save(result.errors_path, results.projection_errors())

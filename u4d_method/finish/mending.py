@@ -19,7 +19,7 @@ _CHANGE = 0.3
 _MESH, _REACH = 0.7, 3.0
 """The meshes' say for each pixel's distance from their outline, up to so many. Clear colours overrule it."""
 _NEAR = 6
-"""Pixels beyond a mesh's outline that it still speaks for."""
+"""Pixels by which a mesh and a mask may differ and still be taken for the same thing."""
 _FLOW_WINDOW = 41
 _FLOW_LEAD = 0.72
 """The share of a flow's brightness change that another may leave, to replace it."""
@@ -40,6 +40,7 @@ def mend_labels(
     kept, taken = np.take_along_axis(costs, np.searchsorted(ids, options), axis=0)
     is_flat = cv2.morphologyEx(drawn, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
     certainty = cv2.distanceTransform(is_flat.view(np.uint8), cv2.DIST_L2, 3)[sites].clip(max=_REACH)
+    certainty *= grow(labels > 0, _NEAR)[sites]  # Further out the mesh may be behind furniture: colours alone decide.
     surcharge = np.where(options[0] != options[1], _APPEARANCE * (taken - kept) + _CHANGE - _MESH * certainty, np.inf)
 
     edges, lengths = grid_edges(sites)

@@ -1,5 +1,6 @@
 """`ns-train u4d`."""
 
+import shlex
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,7 +58,8 @@ class RigTrainer(Trainer):
         if not (self.base_dir / _INSTANTS).exists():
             self._write_instants(self.base_dir / _INSTANTS)
         super()._after_train()
-        say(f"Meshes, masks, depth and flow: u4d export --load-config {self.base_dir / 'config.yml'} --output-dir DIR")
+        config = shlex.quote(str(self.base_dir / "config.yml"))
+        say(f"Meshes, masks, depth and flow: u4d export --load-config {config} --output-dir DIR")
 
     def _write_instants(self, folder: Path) -> None:
         """A config a frame, all sharing the checkpoint, because `ns-export` has no option for time."""

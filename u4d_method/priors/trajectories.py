@@ -18,6 +18,8 @@ LONGEST_GAP = 0.5
 _STEP = 0.25
 """Metres by which a finding may miss its forecast at once."""
 _SMOOTHING_HERTZ = 4.0
+_SWAP_PRICE = 0.01
+"""Metres a frame for overruling the views, so that one odd frame cannot mirror the rest of a take."""
 
 
 def link(findings: dict[int, list[Finding]], frame_rate: float, *, speed: float) -> list[Trajectory]:
@@ -62,11 +64,23 @@ def keep_sides(trajectory: Trajectory) -> Trajectory:
         plain, crossed = (
             np.linalg.norm(centred[1:, order] - centred[:-1, part], axis=-1).mean(1) for order in (part, MIRRORED[part])
         )
-        swapped = np.cumsum([False, *(crossed < 0.5 * plain)]) % 2 > 0
-        swapped ^= swapped.mean() > 0.5
+        swapped = _cheapest_swaps(plain, 2 * crossed)
         joints[swapped, part], confidence[swapped, part] = (v[swapped][:, MIRRORED[part]] for v in (joints, confidence))
     found = zip(trajectory.items(), joints, confidence, strict=True)
     return {frame: replace(finding, joints=j, confidence=c) for (frame, finding), j, c in found}
+
+
+def _cheapest_swaps(keeping: np.ndarray, changing: np.ndarray) -> np.ndarray:
+    """Which frames to swap, by Viterbi's algorithm, given what each step costs if it keeps or changes the choice."""
+    own = np.array([0, _SWAP_PRICE])
+    costs, changed = own, []
+    for keep, change in zip(keeping, changing, strict=True):
+        changed.append(costs[::-1] + change < costs + keep)
+        costs = np.minimum(costs[::-1] + change, costs + keep) + own
+    states = [int(costs.argmin())]
+    for step in reversed(changed):
+        states.append(states[-1] ^ int(step[states[-1]]))
+    return np.array(states[::-1], bool)
 
 
 def smooth_skeleton(joints: np.ndarray, confidence: np.ndarray, frame_rate: float) -> np.ndarray:

@@ -18,7 +18,7 @@ from u4d_method.surface.volume import Silhouette
 
 _TOUCHING = 0.02
 _LEAST_SHOWN = 0.4
-"""The share of the capsules below which a view has missed the actor, or furniture hides it, and it is ignored."""
+"""The share of the capsules below which a view has missed a person, or furniture hides them, and it is ignored."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,8 @@ class Observation:
             strangers = priors.masks.strangers(view, frame)
             silhouette = Silhouette.of(camera, labels, index, [found.depth for found in bones], strangers)
             expected = centres(bones[index].gap < 0) * camera.lens.width / small.lens.width
-            if nearest(silhouette.seen | silhouette.hidden, expected).sum() < _LEAST_SHOWN * len(expected):
+            shown = nearest(silhouette.seen | silhouette.hidden, expected).sum()
+            if actor.is_person and shown < _LEAST_SHOWN * len(expected):  # A bat fills little of its ball.
                 silhouette = replace(silhouette, seen=np.zeros_like(silhouette.seen))
             outlines.append(Outline.of(silhouette, actor.joints[frame].mean(0)))
         return cls(answers.cloud(actor, frame), outlines)
