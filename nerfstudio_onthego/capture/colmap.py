@@ -8,17 +8,22 @@ from nerfstudio_onthego.capture.listing import REDUCTIONS, Frame, assemble, chec
 from nerfstudio_onthego.capture.records import Capture
 from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.core.colmap import read_model
-from nerfstudio_onthego.core.names import locate, natural_order
+from nerfstudio_onthego.core.images import IMAGE_SUFFIXES
+from nerfstudio_onthego.core.names import list_files, locate, natural_order
 
 IMAGES = "images/"
 
 
-def read_colmap(given: Path, model: Path) -> Capture:
+def read_colmap(given: Path, model: Path, *, upright: bool | None = None) -> Capture:
     """`given` is the capture's folder, or one on the way down to the `model`."""
     cameras = read_model(model)
     check_count(model, len(cameras))
     names = sorted(cameras, key=natural_order)
-    root = next(filter(_has_images, (given, model, *model.parents[:3])), given)
+    # The nearest, because an undistorted model comes with photos of its own, below the originals.
+    nearby = [model, *model.parents[:3]]
+    if list_files(given, IMAGE_SUFFIXES):
+        nearby = [folder for folder in nearby if folder.is_relative_to(given)]
+    root = next(filter(_has_images, nearby), given)
     split = (
         splits.from_list_files(root, names)
         or splits.from_split_json(root, names)
@@ -27,7 +32,7 @@ def read_colmap(given: Path, model: Path) -> Capture:
     )
     folder = IMAGES if _has_images(root) else ""
     frames = [Frame(name=folder + name, camera=partial(_for_file, cameras[name])) for name in names]
-    return assemble(model, root, frames, split, model)
+    return assemble(model, root, frames, split, model, upright=upright)
 
 
 def _has_images(folder: Path) -> bool:

@@ -36,6 +36,14 @@ class SceneFrame:
         pose[:3, :3], pose[:3, 3] = self.transform[:, :3] @ camera.to_world[:3, :3], self.points(camera.centre)
         return Camera(camera.lens, pose)
 
+    def world_points(self, points: np.ndarray) -> np.ndarray:
+        return (points / self.scale - self.transform[:, 3]) @ self.transform[:, :3]
+
+    def world_camera(self, camera: Camera) -> Camera:
+        pose = np.eye(4)
+        pose[:3, :3], pose[:3, 3] = self.transform[:, :3].T @ camera.to_world[:3, :3], self.world_points(camera.centre)
+        return Camera(camera.lens, pose)
+
 
 def _subject(centres: np.ndarray, forwards: np.ndarray) -> np.ndarray:
     """The point nearest to all optical axes. Where they are parallel or diverge, a point ahead of the cameras."""

@@ -17,6 +17,7 @@ from nerfstudio_onthego.core.video import VIDEO_SUFFIXES
 
 _REMEDY = "Pass --data a video, a folder of photos, a COLMAP model's folder or a transforms.json."
 _MAX_DEPTH = 3
+_DEFAULT_OUTPUT = "outputs"
 
 
 @dataclass(frozen=True)
@@ -34,49 +35,54 @@ class Unposed:
         return self.files[0] if self.is_video else self.files[0].parent
 
 
-def recognise(path: Path) -> Capture | Unposed:
-    """Poses are used wherever there are some."""
+def recognise(path: Path, *, upright: bool | None = None) -> Capture | Unposed:
+    """Poses are used wherever there are some. `upright` says whether they heed EXIF, if that is known."""
     path = path.absolute()
     if not path.exists():
         raise InputError(f"{path} does not exist. {_REMEDY}")
     if path.is_dir():
-        return _recognise_folder(path)
+        return _recognise_folder(path, upright)
     if path.suffix.lower() in VIDEO_SUFFIXES:
         return Unposed((path,))
     if path.suffix.lower() != ".json":
         raise InputError(f"{path} is neither a video nor a transforms file. {_REMEDY}")
-    return _checked(path, read_transforms(path))
+    return _checked(path, read_transforms(path, upright=upright))
 
 
-def read_capture(path: Path) -> Capture:
+def read_capture(path: Path, *, upright: bool | None = None) -> Capture:
     """Read a capture that has poses."""
-    capture = recognise(path)
+    capture = recognise(path, upright=upright)
     if isinstance(capture, Unposed):
         raise InputError(f"{path} has no camera poses. Restore its transforms.json or COLMAP model, or train anew.")
     return capture
 
 
-def _recognise_folder(given: Path) -> Capture | Unposed:
+def _recognise_folder(given: Path, upright: bool | None) -> Capture | Unposed:
     folder = given
     for _ in range(_MAX_DEPTH):  # Archives and memory cards wrap their content in folders that hold nothing else.
-        if found := _posed(folder) or _unposed(folder):
+        if found := _posed(folder, upright) or _unposed(folder):
             return found
-        inner = [path for path in entries(folder) if path.is_dir()]
-        if len(inner) != 1:
+        inner = [path for path in entries(folder) if path.is_dir() and path.name != _DEFAULT_OUTPUT]
+        if inner[1:]:
+            raise InputError(
+                f"{folder} holds no capture itself, but folders such as {inner[0].name} and {inner[1].name}. "
+                "Pass --data one of them, or gather their photos in one folder."
+            )
+        if not inner:
             break
         folder = inner[0]
     raise InputError(f"{given} holds no poses, no video and fewer than {MIN_PHOTOS} photos. {_REMEDY}")
 
 
-def _posed(folder: Path) -> Capture | None:
+def _posed(folder: Path, upright: bool | None) -> Capture | None:
     if (listing := locate(folder, "transforms.json")).is_file():
-        return _checked(listing, read_transforms(listing))
+        return _checked(listing, read_transforms(listing, upright=upright))
     if model := find_model(folder):
-        return _checked(model, read_colmap(folder, model))
+        return _checked(model, read_colmap(folder, model, upright=upright))
     listings = [path for path in list_files(folder, {".json"}) if path.name.lower().startswith("transforms")]
     if listings[1:]:
         raise InputError(f"{folder} holds {listings[0].name} and {listings[1].name}. Pass --data the one to train on.")
-    return _checked(listings[0], read_transforms(listings[0])) if listings else None
+    return _checked(listings[0], read_transforms(listings[0], upright=upright)) if listings else None
 
 
 def _unposed(folder: Path) -> Unposed | None:

@@ -72,9 +72,9 @@ def check_count(listing: Path, count: int) -> None:
 
 
 def assemble(
-    listing: Path, root: Path, frames: Sequence[Frame], split: Split, points_path: Path | None, *, upright: bool = False
+    listing: Path, root: Path, frames: Sequence[Frame], split: Split, points_path: Path | None, *, upright: bool | None
 ) -> Capture:
-    """Each lens comes at the size of its photo's file. `upright` says that the poses are known to heed EXIF."""
+    """Each lens comes at the size of its photo's file. `upright` says whether the poses heed EXIF, if that is known."""
     find = FileFinder(root)
     files = find.all_of([frame.name for frame in frames])
     if not files:

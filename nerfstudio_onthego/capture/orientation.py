@@ -27,13 +27,17 @@ class Readings:
         return photo
 
 
-def settle_orientations(readings: Sequence[Readings], *, upright: bool = False) -> list[Photo]:
-    """One tool posed them all, so a photo whose shape tells speaks for the others. Failing that, the pictures do."""
-    upright = upright or any(reading.stored is None for reading in readings)
-    if not upright and all(reading.upright for reading in readings):
-        doubtful = next((reading for reading in readings if reading.stored is not reading.upright), None)
-        upright = doubtful is not None and _fit_better_upright(readings, doubtful.choose(False).camera)
+def settle_orientations(readings: Sequence[Readings], *, upright: bool | None) -> list[Photo]:
+    upright = _posed_upright(readings) if upright is None else upright
     return [reading.choose(upright) for reading in readings]
+
+
+def _posed_upright(readings: Sequence[Readings]) -> bool:
+    """One tool posed them all, so a photo whose shape tells speaks for the others. Failing that, the pictures do."""
+    if not all(reading.stored and reading.upright for reading in readings):
+        return any(reading.stored is None for reading in readings)
+    doubtful = next((reading for reading in readings if reading.stored is not reading.upright), None)
+    return doubtful is not None and _fit_better_upright(readings, doubtful.choose(False).camera)
 
 
 def _fit_better_upright(readings: Sequence[Readings], near: Camera) -> bool:

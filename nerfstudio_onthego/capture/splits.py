@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nerfstudio_onthego.core.errors import InputError
-from nerfstudio_onthego.core.files import read_json
+from nerfstudio_onthego.core.files import read_json, read_text
 from nerfstudio_onthego.core.names import folded, locate
 
 
@@ -40,10 +40,7 @@ def from_list_files(folder: Path, names: Sequence[str]) -> Split | None:
 
     def read(part: str) -> set[int]:
         path = locate(folder, f"{part}_list.txt")
-        try:
-            lines = path.read_text("utf-8-sig").splitlines() if path.is_file() else []
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path} cannot be read ({error}). Save it as UTF-8.") from error
+        lines = read_text(path).splitlines() if path.is_file() else []
         return positions(filter(None, map(str.strip, lines)), names, str(path))
 
     return from_lists(read("train"), read("test") or read("val") or read("validation"), len(names))

@@ -22,7 +22,7 @@ _ORDINARY_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RAD
 Fields = Mapping[str, Any]
 
 
-def read_transforms(path: Path, photos: Path | None = None, *, upright: bool = False) -> Capture:
+def read_transforms(path: Path, photos: Path | None = None, *, upright: bool | None = None) -> Capture:
     """`photos` is the folder that its paths start from, by default its own."""
     header = read_json(path)
     frames = [

@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 
 from nerfstudio_onthego.core.cameras import Camera, Lens
 from nerfstudio_onthego.core.errors import InputError
+from nerfstudio_onthego.core.files import read_text
 from nerfstudio_onthego.core.lens_fit import fitted_lens, lattice
 
 _PLACES = (".", "sparse", "colmap", "colmap/sparse", "dense/sparse")
@@ -72,8 +73,8 @@ def read_sightings(folder: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
                 rows = np.array(image.keypoints.split(), float).reshape(-1, 3)
                 pixels, points = rows[:, :2], rows[:, 2].astype(np.int64)
             else:
-                rows = np.frombuffer(image.keypoints, _KEYPOINT)
-                pixels, points = rows["pixel"], rows["point"]
+                records = np.frombuffer(image.keypoints, _KEYPOINT)
+                pixels, points = records["pixel"], records["point"]
             sightings[image.name] = pixels[points >= 0], points[points >= 0]
     return sightings
 
@@ -151,7 +152,7 @@ def _part(folder: Path, name: str) -> Path | None:
 def _reading(folder: Path, name: str) -> Iterator[str | _Bytes]:
     path = _part(folder, name) or folder / f"{name}.bin"
     try:
-        yield path.read_text("utf-8-sig") if path.suffix == ".txt" else _Bytes(path.read_bytes())
+        yield read_text(path) if path.suffix == ".txt" else _Bytes(path.read_bytes())
     except (OSError, ValueError, TypeError) as error:
         raise InputError(
             f"{path} cannot be used ({error}). Export the model again from COLMAP, or through its image_undistorter."
@@ -167,8 +168,8 @@ def _lenses(folder: Path) -> dict[int, Lens]:
 
     models = {model.value: name for name, model in pycolmap.CameraModelId.__members__.items() if model.value >= 0}
 
-    def blank(model: str | int, width: int, height: int) -> Any:
-        if (model := models.get(model, model)) not in models.values():
+    def blank(model: str, width: int, height: int) -> Any:
+        if model not in models.values():
             raise ValueError(f"{model} is no camera model of COLMAP's")
         return pycolmap.Camera.create_from_model_name(0, model, 1.0, width, height)
 
@@ -182,8 +183,8 @@ def _lenses(folder: Path) -> dict[int, Lens]:
                 camera.params = np.array(values, float)
         else:
             for _ in range(*content.take("Q")):
-                number, *rest = content.take("IiQQ")
-                camera = cameras[int(number)] = blank(*rest)
+                key, kind, *size = content.take("IiQQ")
+                camera = cameras[key] = blank(models.get(kind, str(kind)), *size)
                 camera.params = np.array(content.take(f"{len(camera.params)}d"))
         return {number: to_lens(camera) for number, camera in cameras.items()}
 

@@ -42,6 +42,12 @@ def probe_video(path: Path) -> Format:
     return Format(size=size, frames=frames, frame_rate=float(rate) if rate else None, pixel_aspect=aspect)
 
 
+def stated_frames(path: Path) -> int:
+    """From the header alone. It is 0 where the container does not say."""
+    with open_video(path) as container:
+        return container.streams.video[0].frames
+
+
 def decode_video(path: Path) -> Iterator[np.ndarray]:
     """Every frame as [height, width, 3] bytes."""
     return map(frame_pixels, raw_frames(path))

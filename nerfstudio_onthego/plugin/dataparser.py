@@ -41,6 +41,8 @@ class CaptureParserConfig(DataParserConfig):
     """How many frames of a video to use. 0 suits them to how far the camera moves."""
     poses: tyro.conf.Suppress[Path | None] = None
     """The run's folder of recovered poses, for input that came without any."""
+    upright: tyro.conf.Suppress[bool] = False
+    """Whether given poses were found to heed EXIF. Runs from before this was looked into read pixels as stored."""
     transform: tyro.conf.Suppress[list[list[float]] | None] = None
     scale: tyro.conf.Suppress[float] = 1.0
     """The scene's frame. It is stored so that a run never depends on how it would be fitted today."""
@@ -52,14 +54,20 @@ class CaptureParserConfig(DataParserConfig):
     @cached_property
     def capture(self) -> Capture:
         """In its own world and at its files' size. It is read once, however often nerfstudio builds the parser."""
-        return stored.read_recovered(self.poses, self.data) if self.poses else read_capture(self.data)
+        if self.poses:
+            return stored.read_recovered(self.poses, self.data)
+        return read_capture(self.data, upright=self._settled_upright)
+
+    @property
+    def _settled_upright(self) -> bool | None:
+        return None if self.transform is None else self.upright
 
     def prepare(self, data: Path, *, cache_dir: Path, run: Path, resumed: Path | None) -> None:
         """Read the input of a training run. If it has no poses, take those of the `resumed` run, or recover them."""
         if self.downscale_factor is not None and not self.downscale_factor >= 1:
             raise InputError(f"A downscale-factor of {self.downscale_factor} would enlarge photos. Use 1 or more.")
         poses = (stored.kept_by(resumed) if resumed else None) or self.poses
-        found = recognise(data) if data.exists() or not poses else None
+        found = recognise(data, upright=self._settled_upright) if data.exists() or not poses else None
         if isinstance(found, Unposed):
             if poses:
                 stored.check_unchanged(poses, found, data)
@@ -79,6 +87,7 @@ class CaptureParserConfig(DataParserConfig):
         if self.transform is None:
             frame = SceneFrame.fitted_to([photo.camera for photo in capture.train])
             self.transform, self.scale = frame.transform.tolist(), frame.scale
+            self.upright = any(photo.orientation != 1 for photo in capture.train + capture.test + capture.unused)
         if self.downscale_factor is None:
             areas = [photo.camera.lens.width * photo.camera.lens.height for photo in capture.train]
             excess = max(float(np.median(areas)) / MAX_PHOTO_PIXELS[device], sum(areas) / MAX_TOTAL_PIXELS[device])

@@ -23,6 +23,7 @@ def test_the_subject_ends_at_the_origin_in_any_world(seed, unit):
     cameras = [world.camera(orbit_camera(lens(), share)) for share in np.linspace(0, 2, 20)]
     frame = SceneFrame.fitted_to(cameras)
     subject, above = frame.points(world.points(np.array([[0, 0, 0.7], [0, 0, 4.7]])))
+    np.testing.assert_allclose(frame.world_camera(frame.camera(cameras[0])).to_world, cameras[0].to_world, atol=1e-9)
     assert np.linalg.norm(subject) < 0.02
     np.testing.assert_allclose(above, (0, 0, 0.9), atol=0.08)
 

@@ -114,6 +114,15 @@ def test_files_as_they_come(tmp_path, layout, listed, saved, reduction):
     assert_known_scene(read_capture(tmp_path).train)
 
 
+def test_a_model_takes_the_photos_nearest_to_it(tmp_path):
+    for place, photos in ("dense/sparse", "dense/images"), ("flat/sparse/0", "flat"):
+        write_model(tmp_path / place)
+        write_photos(tmp_path / photos)
+    write_photos(tmp_path / "images")
+    assert read_capture(tmp_path).train[0].path == tmp_path / "dense/images/0.png"
+    assert read_capture(tmp_path / "flat").train[0].path == tmp_path / "flat/0.png"
+
+
 def test_paths_of_another_machine(tmp_path):
     write_photos(tmp_path / "unzipped/images")
     write_transforms(tmp_path / "unzipped/transforms_train.json", [f"C:\\Users\\me\\shots\\{name}" for name in NAMES])
@@ -226,6 +235,10 @@ def test_photos_and_videos_without_poses_are_recognised(tmp_path):
     for name in "IMG_10.MOV", "._IMG_10.JPG", "IMG_10.AAE":
         (folder / name).touch()
     assert [path.name for path in recognise(tmp_path / "card").files] == ["img_9.jpeg", "IMG_10.JPG", "IMG_11.png"]
+    (tmp_path / "card/outputs").mkdir()
+    (tmp_path / "card/DCIM/101APPLE").mkdir()
+    with pytest.raises(InputError, match="folders such as 100APPLE and 101APPLE"):
+        recognise(tmp_path / "card")
     (folder / "IMG_11.png").unlink()
     assert recognise(folder) == recognise(folder / "IMG_10.MOV") == Unposed((folder / "IMG_10.MOV",))
     shutil.copy(folder / "IMG_10.MOV", folder / "other.mp4")

@@ -3,6 +3,7 @@
 import json
 import struct
 import zlib
+from copy import deepcopy
 
 import numpy as np
 import pillow_heif
@@ -15,6 +16,7 @@ from nerfstudio_onthego.capture.transforms import camera_fields
 from nerfstudio_onthego.capture.views import load_view
 from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.images import read_opaque, read_rgb
+from nerfstudio_onthego.plugin.dataparser import CaptureParserConfig
 
 pillow_heif.register_heif_opener()
 
@@ -96,6 +98,15 @@ def test_posed_photos_are_turned_only_if_their_poses_were(tmp_path, walk, tags, 
     write_posed(tmp_path, walk, tags, upright=upright)
     for photo, picture in zip(read_capture(tmp_path).train, walk[1][: len(tags)], strict=True):
         np.testing.assert_array_equal(load_view(photo).rgb, picture)
+
+
+def test_a_run_keeps_the_orientation_that_it_was_trained_with(tmp_path, walk):
+    write_posed(tmp_path, walk, (3,) * 6, upright=True)
+    config = CaptureParserConfig(data=tmp_path)
+    config.resolve("cpu")
+    assert deepcopy(config).capture.train[0].orientation == 3
+    del config.upright  # As in a config.yml from before that field.
+    assert deepcopy(config).capture.train[0].orientation == 1
 
 
 @pytest.mark.parametrize("saved", ["upright", "tagged", "as the photo is stored"])

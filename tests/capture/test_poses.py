@@ -147,7 +147,7 @@ def test_limits_are_checked_before_any_work(tmp_path, walk, monkeypatch):
     with pytest.raises(InputError, match="past the limit of 3000"):
         stored.recover_cached(Unposed((tmp_path / "absent.jpg",) * 3001), tmp_path, tmp_path)
     monkeypatch.setattr(frames, "MAX_VIDEO_FRAMES", 2)
-    with pytest.raises(InputError, match=r"has 3 frames of 240×176, past the limit"):
+    with pytest.raises(InputError, match=r"has 3 frames, past the limit"):
         solved(write_video(tmp_path / "long.mp4", walk[1][:3]), tmp_path)
     (tmp_path / "cut.mp4").write_bytes((tmp_path / "long.mp4").read_bytes()[:2000])
     with pytest.raises(InputError, match=r"cut\.mp4 cannot be read as a video"):
@@ -197,10 +197,10 @@ def test_the_cache_covers_content_names_and_settings(tmp_path, monkeypatch):
 
     monkeypatch.setattr(stored, "_write", write)
     photos, video = write_photos(tmp_path / "photos", [pattern(0, 8, 8)] * 3), tmp_path / "a.mp4"
-    video.write_text("one")
+    write_video(video, [pattern(0, 16, 16)])
     found = [folder(photos), folder(video), folder(video, video_frames=50)]
     assert folder(shutil.copytree(photos, tmp_path / "copy")) == found[0]
-    video.write_text("two")
+    write_video(video, [pattern(1, 16, 16)])
     Image.fromarray(pattern(1, 8, 8)).save(photos / "photo 0.png")
     (tmp_path / "copy/photo 0.png").rename(tmp_path / "copy/photo -1.png")
     assert len({*found, folder(video), folder(photos), folder(tmp_path / "copy")}) == 6

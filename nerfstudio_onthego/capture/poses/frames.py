@@ -11,7 +11,7 @@ from PIL import Image
 
 from nerfstudio_onthego.core.console import track
 from nerfstudio_onthego.core.errors import InputError
-from nerfstudio_onthego.core.images import MAX_PIXELS, fitted_size
+from nerfstudio_onthego.core.images import fitted_size
 from nerfstudio_onthego.core.video import Format, frame_pixels, probe_video, raw_frames
 
 MAX_VIDEO_FRAMES = 120_000
@@ -25,14 +25,17 @@ _CUT = 0.25
 """The movement put down for two frames that have nothing in common."""
 
 
+def check_length(video: Path, frames: int) -> None:
+    if frames > MAX_VIDEO_FRAMES:
+        raise InputError(
+            f"{video} has {frames} frames, past the limit of {MAX_VIDEO_FRAMES}. Cut out the part that shows the scene."
+        )
+
+
 def extract_frames(video: Path, folder: Path, count: int = 0) -> list[Path]:
     """Write `count` frames, or as many as the camera's movement calls for. Each is named by its number."""
     form = probe_video(video)
-    if form.frames > MAX_VIDEO_FRAMES or math.prod(form.size) > MAX_PIXELS:
-        raise InputError(
-            f"{video} has {form.frames} frames of {form.size[0]}×{form.size[1]}, past the limit of {MAX_VIDEO_FRAMES} "
-            f"frames or {MAX_PIXELS // 10**6} megapixels. Cut out the part that shows the scene."
-        )
+    check_length(video, form.frames)
     stride = math.ceil(form.frames / max(_MAX_EXAMINED, 4 * count))
     sharpness, movement = np.array(list(_examine(video, form, stride))).T
     chosen = set((stride * choose_frames(sharpness, movement, count)).tolist())

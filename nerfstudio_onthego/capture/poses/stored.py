@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from nerfstudio_onthego.capture.layouts import Unposed
+from nerfstudio_onthego.capture.poses.frames import check_length, extract_frames
 from nerfstudio_onthego.capture.records import MIN_PHOTOS, Capture
 from nerfstudio_onthego.capture.transforms import camera_fields, read_transforms
 from nerfstudio_onthego.core.cache import cache_key, cached
@@ -17,6 +18,7 @@ from nerfstudio_onthego.core.console import say
 from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.files import read_json, scratch_folder
 from nerfstudio_onthego.core.names import folded
+from nerfstudio_onthego.core.video import stated_frames
 
 MAX_PHOTOS = 3000
 FORMAT_VERSION = 1
@@ -33,6 +35,8 @@ def recover_cached(source: Unposed, data: Path, cache_dir: Path, *, video_frames
         )
     if video_frames and not MIN_PHOTOS <= video_frames <= MAX_PHOTOS:
         raise InputError(f"A video-frames of {video_frames} is out of range. Use {MIN_PHOTOS} to {MAX_PHOTOS}.")
+    if source.is_video:
+        check_length(source.path, stated_frames(source.path))
     identity = _identity(source, data)
     key = cache_key(_SOLVER_VERSION, identity, video_frames if source.is_video else 0)
     folder = cached(cache_dir / "poses" / key, partial(_write, source, data, identity, video_frames))
@@ -99,7 +103,6 @@ def _identity(source: Unposed, data: Path) -> str:
 def _write(source: Unposed, data: Path, identity: str, video_frames: int, folder: Path) -> None:
     from trimesh import PointCloud
 
-    from nerfstudio_onthego.capture.poses.frames import extract_frames
     from nerfstudio_onthego.capture.poses.recovery import recover
 
     folder.mkdir()
