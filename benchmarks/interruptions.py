@@ -264,6 +264,8 @@ def trial(reference: Job, disk: Path, blow: Blow, count: int, seconds: dict[str,
     job = Job(reference.method, reference.data, disk / "output", reference.workers)
     for number in itertools.count():
         log, scratch = logs / f"{job.method}-{blow}-{number:02d}.log", set(job.folder.rglob(".partial-*"))
+        for path in scratch:  # A real command takes this long to start, and a fork no time.
+            os.utime(path, (path.stat().st_mtime - 10,) * 2)
         attempt, is_last = Attempt(job, log, resume=dice.random() < 0.8), not plan
         if plan:
             delay = dice.uniform(0, seconds[stages[plan[0]]] / plan.count(plan[0]))

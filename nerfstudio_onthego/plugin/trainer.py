@@ -109,8 +109,8 @@ class TrainerConfig(stock.TrainerConfig):
     def save_config(self) -> None:
         requested = replace(self.machine)
         sweep(self.output_dir / "cache", depth=2)
-        sweep(self.get_base_dir().parent, depth=1)
         self.resolve()
+        sweep(self.get_base_dir().parent, depth=1)  # Not earlier: the folder is named after the resolved input.
         # The device as asked for, so that a run begun on a laptop resumes on a GPU.
         text = yaml.dump(replace(self, machine=requested))
         folder = self.get_checkpoint_dir()

@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
@@ -88,6 +89,11 @@ def test_a_run_stays_whole_until_the_one_that_takes_its_folder_has_saved(start, 
     start(timestamp="run", change=narrow, max_num_iterations=2, save_only_latest_checkpoint=False)
     config, _ = open_run(folder / "config.yml")
     assert (config.load_step, config.pipeline.model.radiance.hidden) == (1, 8)
+
+
+def test_a_run_is_named_after_its_input_also_from_inside_it(start, tiny_capture, folder, monkeypatch):
+    monkeypatch.chdir(tiny_capture)
+    assert start(data=Path("transforms.json"), timestamp="run", max_num_iterations=1).get_base_dir() == folder
 
 
 def test_a_run_opens_wherever_it_lies(start, tiny_capture, tmp_path):

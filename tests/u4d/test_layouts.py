@@ -7,6 +7,7 @@ import shutil
 import unicodedata
 import zlib  # noqa: F401  (Loaded after pycolmap, zlib aborts the process.)
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -73,11 +74,11 @@ def made(path):
     return path
 
 
-def write_video(path, view, *, frames=FRAMES, flag=0, stored_turned=True):
+def write_video(path, view, *, frames=FRAMES, flag=0, stored_turned=True, rate=25):
     with av.open(str(made(path)), "w") as container:
         images = [np.rot90(picture(view, frame % FRAMES), -flag // 90 * stored_turned) for frame in range(frames)]
         height, width, _ = images[0].shape
-        stream = container.add_stream("mpeg4", 25, width=width, height=height, bit_rate=10**6)
+        stream = container.add_stream("mpeg4", rate, width=width, height=height, bit_rate=10**6)
         stream.set_display_rotation(flag)
         for image in images:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(image), format="rgb24")))
@@ -210,6 +211,7 @@ LAYOUTS = {
     "Caliscope": lambda root: (
         toml(root / "camera_array.toml", "cameras.{view}", tail=UNPLACED),
         toml(root / "camera_array_aniposelib.toml", name="cam_{view}"),
+        (root / "calibration_report.json").write_text('{"error": 0.4}'),
         (root / "project_settings.toml").write_text("fps = 1\n"),
         videos(root, "cam_{view}.mp4"),
     ),
@@ -429,6 +431,22 @@ def test_stray_and_missing_images_never_shift_a_camera_in_time(root, cache):
         read_rig(root)
 
 
+def test_a_camera_that_lacks_both_ends_stays_in_step(root):
+    easymocap(root)
+    for view in VIEWS:
+        for frame in range(2, 4) if view == 2 else range(6):
+            save(picture(0, 0), made(root / f"images/cam{view:02d}/{frame}.png"))
+    assert {tuple(path.stem for path in feed.files) for feed in read_rig(root).feeds} == {("2", "3")}
+
+
+def test_rates_that_drift_apart_over_a_long_take_are_refused(root):
+    easymocap(root)
+    videos(root, frames=300)
+    write_video(root / "videos/cam01.mp4", 1, frames=300, rate=Fraction(126, 5))
+    with pytest.raises(InputError, match="one rate"):
+        read_rig(root)
+
+
 def test_transforms_name_the_image_that_is_gone(root, cache):
     timed("cam{view}/{frame}.png")(root)
     (root / "cam1/1.png").rename(root / "aside.png")
@@ -492,6 +510,7 @@ def test_a_longer_take_costs_a_worker_no_more(tmp_path, moving):
     [
         (False, 1.04, 1, "in metres"),
         (False, 0.0019, 0.001, "in millimetres"),  # Children.
+        (False, 0.0245, 0.0254, "in inches"),
         (False, 0.3, 0.3, "0.3 m"),
         (True, 0.0104, 0.01, "in centimetres"),
         (True, 1.9, 1.9, "1.9 m"),

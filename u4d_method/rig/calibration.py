@@ -60,12 +60,13 @@ def read_easymocap(path: Path) -> Calibration:
 
 
 def read_panoptic(path: Path) -> Calibration:
+    """A JSON file of another kind has no cameras."""
     with malformed(path, "the camera list"):
         cameras = {
             f"{entry['type']}_{entry['name']}": Camera(
                 _opencv_lens(entry["resolution"], entry["K"], entry["distCoef"]), _opencv_pose(entry["R"], entry["t"])
             )
-            for entry in read_json(path)["cameras"]
+            for entry in read_json(path).get("cameras", ())
         }
     return Calibration(path=path, cameras=cameras, metres_per_unit=0.01)
 

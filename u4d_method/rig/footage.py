@@ -62,7 +62,7 @@ class Footage:
 
     def shifted(self, shifts: Sequence[Sequence[float]]) -> Self:
         """The same footage with so many pixels (x, y) added to each view's principal point."""
-        edits = (partial(_shifted, *shift) for shift in shifts)
+        edits = (partial(_shifted, x, y) for x, y in shifts)
         return replace(self, cameras=tuple(feed.edited(edit) for feed, edit in zip(self._feeds, edits, strict=True)))
 
     @property

@@ -37,7 +37,7 @@ def measured_calibration(root: Path) -> Calibration | None:
                 try:
                     if (calibration := read(path)).cameras:
                         found.append(calibration)
-                    elif read is not read_toml or "calib" in folded(path.name):
+                    elif read is read_easymocap or (read is read_toml and "calib" in folded(path.name)):
                         raise InputError(f"{path} holds no camera with a pose. Finish the calibration, or remove it.")
                 except InputError:
                     if folded(path.name) != "config.toml":

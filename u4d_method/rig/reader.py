@@ -22,6 +22,8 @@ from u4d_method.rig.transforms import StillSceneError, read_transforms
 
 DEFAULT_FRAME_RATE = 30.0
 _MACROBLOCK = 16
+_MAX_DRIFT = 2
+"""Frames that cameras of slightly different rates may be apart at the end."""
 
 
 def read_rig(path: Path) -> Rig:
@@ -126,7 +128,7 @@ def _common_rate(feeds: tuple[Feed, ...], formats: list[Format]) -> float | None
     if not rates:
         return None
     (slowest, slow), (fastest, fast) = min(rates), max(rates)
-    if fastest > 1.01 * slowest:
+    if fastest / slowest - 1 > min(0.01, _MAX_DRIFT / min(found.frames for found in formats)):
         raise InputError(
             f"{slow} has {slowest:g} frames a second and {fast.name} has {fastest:g}. Resample them to one rate."
         )

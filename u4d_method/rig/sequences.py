@@ -22,13 +22,19 @@ def read_sequences(folders: Mapping[str, Path], notices: list[str]) -> dict[str,
     numbers = {name: found for name, images in sequences.items() if (found := frame_numbers(images))}
     if not numbers:
         return sequences
-    firsts, lasts = zip(*{(found[0], found[-1]) for found in numbers.values()}, strict=True)
-    # Cameras that begin apart and end together were numbered by one clock, and some lack the beginning.
-    if len(numbers) == len(sequences) and len(set(lasts)) < len(lasts) and max(firsts) < min(lasts):
+    spans = {(found[0], found[-1]) for found in numbers.values()}
+    firsts, lasts = zip(*spans, strict=True)
+    # A camera that begins later than another and ends no later was numbered by the same clock.
+    is_nested = any(first > earlier and last <= later for first, last in spans for earlier, later in spans)
+    if is_nested and len(numbers) == len(sequences) and max(firsts) < min(lasts):
         notices.append(f"Some cameras lack the first images, so the take starts at number {max(firsts)}.")
         for name, found in numbers.items():
             skipped = sum(number < max(firsts) for number in found)
             sequences[name], numbers[name] = sequences[name][skipped:], found[skipped:]
+    elif len(set(firsts)) > 1:
+        notices.append(
+            f"The cameras' images begin at numbers {min(firsts)} to {max(firsts)}. Taking those as one instant."
+        )
     _refuse_gaps(sequences, numbers)
     return sequences
 

@@ -18,8 +18,10 @@ def choose_unit(rig: Rig, adult_unit: float | None) -> tuple[float, str | None]:
     """
     if rig.metres_per_unit is not None or adult_unit is None:
         return rig.metres_per_unit or 1.0, None
-    smallest, largest = _ADULTS if rig.has_any_scale else _ANYBODY
-    for name, unit in _USUAL_UNITS.items():
+    # Adults in inches would pass for toddlers in centimetres, so inches come first.
+    choices = [] if rig.has_any_scale else [("inches", 0.0254, _ADULTS)]
+    choices += [(name, unit, _ADULTS if rig.has_any_scale else _ANYBODY) for name, unit in _USUAL_UNITS.items()]
+    for name, unit, (smallest, largest) in choices:
         if smallest < unit / adult_unit < largest:
             return unit, f"Judging by the people's size, the calibration is in {name}."
     return adult_unit, f"The calibration is in no common unit. Taking the people for adults, one is {adult_unit:.4g} m."
