@@ -68,6 +68,7 @@ def main(
     variants: tuple[str, ...] = ("default", "off"),
     steps: int = 0,
     seed: int = 42,
+    feature_tokens: int = 0,
     data: Path | None = None,
     baseline: bool = True,
     shared: Path = SHARED,
@@ -77,6 +78,7 @@ def main(
         raise SystemExit(f"There is no variant {unknown.pop()}. Choose from: {' '.join(VARIANTS)}")
     tools, real, stock = shared / "tools", shared / "data/captures", None
     extra = ["--max-num-iterations", str(steps), "--machine.seed", str(seed)]
+    extra += ["--pipeline.datamanager.feature-tokens", str(feature_tokens)]
     output_dir.mkdir(parents=True, exist_ok=True)
     if baseline:
         stock = referee(tools / "stock_nerfacto.py", real / "fox-high/truth/plain.json")
