@@ -73,7 +73,7 @@ def read_sightings(folder: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
                 rows = np.array(image.keypoints.split(), float).reshape(-1, 3)
                 pixels, points = rows[:, :2], rows[:, 2].astype(np.int64)
             else:
-                records = np.frombuffer(image.keypoints, _KEYPOINT)
+                records: Any = np.frombuffer(image.keypoints, _KEYPOINT)
                 pixels, points = records["pixel"], records["point"]
             sightings[image.name] = pixels[points >= 0], points[points >= 0]
     return sightings

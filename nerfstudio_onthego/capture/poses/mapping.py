@@ -114,10 +114,14 @@ def _grow(database: Path, start: pycolmap.Reconstruction | None, photos: int) ->
         start.write(folder)
         options.multiple_models = False
     steps = track(range(photos), "Placing the rest" if start else "Placing photos")
-    next(steps)
-    # The callback is also where Python gets to notice Ctrl-C.
+
+    def advance() -> None:
+        """This is also where Python gets to notice Ctrl-C."""
+        next(steps, None)
+
+    advance()
     models = pycolmap.incremental_mapping(
-        database, folder, folder, options, folder if start else "", next_image_callback=lambda: next(steps, None)
+        database, folder, folder, options, folder if start else "", next_image_callback=advance
     )
     deque(steps, maxlen=0)
     return max(models.values(), key=pycolmap.Reconstruction.num_reg_images, default=None)
@@ -142,7 +146,7 @@ def _drop_misfits(model: pycolmap.Reconstruction, matches: Matches) -> None:
             should[photo][own] |= has_point[partner][theirs]
     for photo, own in has_point.items():
         image = model.image(photo + 1)
-        if own.sum() < max(_MIN_FIT * should[photo].sum(), MIN_MATCHES) or _is_bogus(image.camera):
+        if own.sum() < max(_MIN_FIT * should[photo].sum(), MIN_MATCHES) or _is_bogus(model.camera(image.camera_id)):
             model.deregister_frame(image.frame_id)
 
 

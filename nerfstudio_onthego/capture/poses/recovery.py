@@ -53,7 +53,7 @@ def recover(source: Path, files: Sequence[Path], scratch: Path) -> Solution:
     if placed.sum() < max(MIN_PLACED * len(files), MIN_PHOTOS):
         raise InputError(
             f"Only {placed.sum()} of the {len(files)} pictures of {source} could be placed; "
-            f"{files[placed.argmin()].name} is the first that could not. {_OVERLAP}"
+            f"{files[int(placed.argmin())].name} is the first that could not. {_OVERLAP}"
         )
     return solution
 
