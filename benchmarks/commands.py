@@ -1,8 +1,8 @@
 """Time every command of the three methods on a small generated input and on one ten times as large.
 
-Prints Markdown tables. Starting Python and importing nerfstudio costs the same for every command, so the first table
-gives that once, and the commands of the second are forked from a process that has done it. Inputs and trained runs are
-kept in --output-dir for the next time.
+Prints Markdown tables. Starting Python and importing nerfstudio costs every command but `u4d export` the same. So the
+first table gives that once, and the second's commands are forked from a process that has done it.
+Inputs and trained runs are kept in --output-dir for the next time.
 """
 
 import multiprocessing
@@ -14,12 +14,13 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from importlib import import_module
-from importlib.metadata import entry_points
+from importlib import import_module, reload
+from importlib.metadata import EntryPoints, entry_points
 from itertools import product
 from pathlib import Path
+from statistics import fmean
 from unittest import mock
 
 import tyro
@@ -30,12 +31,6 @@ METHODS = {"onthego": "FIELD", "onthego-splat": "SPLATS", "u4d": "CONFIG"}
 """With the word for their runs in the docs."""
 SIZES = (1, 10)
 _TOKENS = "--pipeline.datamanager.feature-tokens", 300  # The default would shrink as the photos grow in number.
-_WITHOUT_PLUGINS = """
-import importlib.metadata, nerfstudio.plugins.registry as registry
-registry.entry_points = lambda group: importlib.metadata.EntryPoints()
-from nerfstudio.scripts.train import entrypoint
-entrypoint()
-"""
 
 
 def call(*words: object) -> None:
@@ -82,7 +77,7 @@ def first_step(*words: object) -> None:
 
 
 def viewer_frame(config: Path) -> float:
-    """The full-sized frame that follows a pause, 512×288, under the tracing with which the viewer can interrupt it."""
+    """A frame of 512×288, under the tracing with which the viewer can interrupt it."""
     from nerfstudio.cameras.cameras import CameraType
     from nerfstudio.utils.eval_utils import eval_setup
     from nerfstudio.viewer.utils import CameraState, get_camera
@@ -92,14 +87,13 @@ def viewer_frame(config: Path) -> float:
         return trace
 
     pipeline, seconds = eval_setup(config)[1], []
-    pose = pipeline.datamanager.train_dataset.cameras.camera_to_worlds[0]
-    camera = get_camera(CameraState(fov=0.7, aspect=16 / 9, c2w=pose, camera_type=CameraType.PERSPECTIVE), 288, 512)
-    for _ in range(2):
+    for pose in pipeline.datamanager.train_dataset.cameras.camera_to_worlds[:3]:
+        camera = get_camera(CameraState(fov=0.7, aspect=16 / 9, c2w=pose, camera_type=CameraType.PERSPECTIVE), 288, 512)
         began = time.perf_counter()
         with SetTrace(trace):
-            pipeline.model.get_outputs_for_camera(camera)
+            pipeline.model.get_outputs_for_camera(camera)["rgb"]
         seconds.append(time.perf_counter() - began)
-    return min(seconds)
+    return fmean(seconds[1:])
 
 
 def commands(method: str, data: Path, config: Path, out: Path) -> Iterator[tuple[str, Callable[[], float | None]]]:
@@ -124,17 +118,30 @@ def commands(method: str, data: Path, config: Path, out: Path) -> Iterator[tuple
         yield label, partial(call, *(places.get(word, word) for word in words))
 
 
+def plugin_seconds(log: Path) -> float:
+    """What our methods add to `ns-train --help`. Two whole commands differ by more than that from run to run."""
+    from nerfstudio.plugins import registry
+
+    hidden = mock.patch.object(registry, "entry_points", lambda group: EntryPoints())
+    with hidden:
+        import_module("nerfstudio.scripts.train")
+
+    def help_again(context: AbstractContextManager) -> None:
+        with context, suppress(SystemExit):
+            for name in "nerfstudio.configs.method_configs", "nerfstudio.scripts.train":
+                reload(sys.modules[name])
+            call("ns-train", "--help")
+
+    rounds = [[forked(partial(help_again, context), log)[0] for context in (nullcontext(), hidden)] for _ in range(3)]
+    with_plugin, without = map(min, zip(*rounds, strict=True))
+    return with_plugin - without
+
+
 def time_help(log: Path) -> None:
-    starts = {
-        "`onthego --help`": ("onthego",),
-        "`u4d --help`": ("u4d",),
-        "`ns-train --help`": ("ns-train",),
-        "the same without this plugin": ("python", "-c", _WITHOUT_PLUGINS),
-    }
-    rounds = [[run(*words, "--help", log=log).seconds for words in starts.values()] for _ in range(2)]
     print("| command | seconds |\n|---|---|")
-    for label, *seconds in zip(starts, *rounds, strict=True):
-        print(f"| {label} | {min(seconds):.2f} |", flush=True)
+    for command in "onthego", "u4d", "ns-train":
+        print(f"| `{command} --help` | {run(command, '--help', log=log).seconds:.2f} |", flush=True)
+    print(f"| this plugin's part of that | {forked(partial(plugin_seconds, log), log)[0]:.2f} |", flush=True)
 
 
 def main(
@@ -147,13 +154,13 @@ def main(
     """
     output_dir = output_dir.resolve()
     output_dir.mkdir(parents=True, exist_ok=True)
-    log, out, runs, table = output_dir / "last.log", output_dir / "out", output_dir / "runs", {}
+    log, out, runs, table = output_dir / "last.log", output_dir / "last-output", output_dir / "runs", {}
 
     def record(method: str, size: int, label: str, work: Callable[[], float | None]) -> None:
         shutil.rmtree(out, ignore_errors=True)
         seconds, gigabytes = forked(work, log)
-        print(f"{method} {size} {label}: {seconds:.2f} s, {gigabytes:.1f} GB", file=sys.stderr, flush=True)
-        table.setdefault(label, {}).setdefault(method, []).append(f"{seconds:.{1 + (seconds < 1)}f}")
+        print(f"{method} {size} {label}: {seconds:.3f} s, {gigabytes:.1f} GB", file=sys.stderr, flush=True)
+        table.setdefault(label, {}).setdefault(method, []).append(f"{seconds:.2g}")
 
     if re.search(only, "help"):
         time_help(log)
@@ -165,10 +172,8 @@ def main(
             forked(partial(generate, data, size), log)
         if not any(runs.glob(finished := f"{data.name}/{method}/*/timing.json")):
             train = partial(call, "ns-train", method, "--data", data, "--output-dir", runs, "--vis", "tensorboard")
-            if method == "u4d":
-                record(method, size, "ns-train, whole", train)
-            else:
-                forked(partial(train, "--max-num-iterations", 300, *_TOKENS), log)
+            flags = () if method == "u4d" else ("--max-num-iterations", 300, *_TOKENS)
+            record(method, size, "ns-train, whole (only if not yet trained)", partial(train, *flags))
         for label, work in commands(method, data, max(runs.glob(finished)).with_name("config.yml"), out):
             if re.search(only, f"{method} {size} {label}"):
                 record(method, size, label, work)

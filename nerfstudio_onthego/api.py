@@ -12,7 +12,7 @@ from nerfstudio_onthego.plugin import rendering
 from nerfstudio_onthego.plugin.export import export
 from nerfstudio_onthego.plugin.field_method import onthego
 from nerfstudio_onthego.plugin.inspection import Inspection, inspect_photo
-from nerfstudio_onthego.plugin.runs import open_run, raising_input_errors, train_run
+from nerfstudio_onthego.plugin.runs import open_run, train_run
 from nerfstudio_onthego.plugin.splat_method import onthego_splat
 from nerfstudio_onthego.plugin.static_model import StaticModel
 
@@ -45,7 +45,7 @@ class Run:
         capture = self._parser.capture
         for photo in capture.train + capture.test + capture.unused:
             if photo.name == name:
-                return rendering.world_camera(self._parser.frame, photo.camera)
+                return self._parser.frame.world_camera(photo.camera)
         raise InputError(f"{self.config_path} has no photo {name}. Give a file's stem, like {capture.train[0].name}.")
 
     def render(self, camera: Camera | str) -> Render:
@@ -54,7 +54,6 @@ class Run:
         seen = rendering.render(self._pipeline.model, frame.camera(camera))
         return replace(seen, camera=camera, depth=seen.depth / frame.scale)
 
-    @raising_input_errors()
     def inspect(self, name: str) -> Inspection:
         """A training photo with its render, uncertainty and distractors."""
         if name not in self.train_photos:
@@ -65,7 +64,6 @@ class Run:
         """A coloured mesh of what at least three training photos see."""
         return rendering.extract_mesh(self._pipeline.model, self._parser)
 
-    @raising_input_errors()
     def export(self, folder: str | Path, *, mesh: bool = False) -> None:
         """What `onthego export` writes."""
         export(self._config, self._pipeline, Path(folder), mesh=mesh)

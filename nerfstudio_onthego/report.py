@@ -82,7 +82,9 @@ def build_report(
     if bad:
         verdict += f" {len(bad)} of {len(scores)} photos {'stands' if len(bad) == 1 else 'stand'} out."
         names = ", ".join(score.name for score in list(bad)[:_SHOWN]) + (" and others" if len(bad) > _SHOWN else "")
-        general.append(f"Look at {names}. If a render is shifted or blurred, that photo's pose may be wrong: remove it.")
+        general.append(
+            f"Look at {names}. If a render is shifted or blurred, that photo's pose may be wrong: remove it."
+        )
 
     def strips(chosen: Sequence[Score]) -> list[Strip]:
         return [_strip(score, bad.get(score, ""), read_photo(score.name), folder) for score in chosen]

@@ -43,7 +43,23 @@ class Mesh:
     """[n, 3] bytes."""
 
     def write_ply(self, path: str | Path) -> None:
-        import trimesh
-
+        """In single precision, which every program reads, unless the mesh lies too far from the origin for that."""
+        far = np.abs(self.vertices).max() > 100 * np.ptp(self.vertices, axis=0).max()
+        vertices = np.empty(len(self.vertices), [("place", "<f8" if far else "<f4", 3), ("colour", "u1", 3)])
+        faces = np.empty(len(self.faces), [("count", "u1"), ("corners", "<i4", 3)])
+        vertices["place"], vertices["colour"], faces["count"], faces["corners"] = (
+            self.vertices,
+            self.colours,
+            3,
+            self.faces,
+        )
+        header = [
+            "ply\nformat binary_little_endian 1.0",
+            f"element vertex {len(vertices)}",
+            *(f"property {'double' if far else 'float'} {axis}" for axis in "xyz"),
+            *(f"property uchar {channel}" for channel in ("red", "green", "blue")),
+            f"element face {len(faces)}",
+            "property list uchar int vertex_indices\nend_header\n",
+        ]
         with atomic_path(Path(path)) as scratch:
-            trimesh.Trimesh(self.vertices, self.faces, vertex_colors=self.colours, process=False).export(scratch)
+            scratch.write_bytes("\n".join(header).encode() + vertices.tobytes() + faces.tobytes())

@@ -1,5 +1,6 @@
 """The demo's steps: generate, train, export, and lay the results side by side."""
 
+import shlex
 from copy import deepcopy
 from pathlib import Path
 
@@ -33,4 +34,5 @@ def run_demo(folder: Path, steps: int) -> None:
     ]
     write_png(folder / "before-after.png", np.vstack(rows).repeat(ZOOM, axis=0).repeat(ZOOM, axis=1))
     say(f"Photos above, the static scene below: {folder / 'before-after.png'}")
-    say(f"Look around in it with: ns-viewer --load-config {config_path}")
+    say(f"The report and the mesh: {folder / _EXPORT}")
+    say(f"Look around in it with: ns-viewer --load-config {shlex.quote(str(config_path))}")

@@ -30,7 +30,9 @@ def export(config: Any, pipeline: Any, folder: Path, *, mesh: bool) -> None:
     parser = pipeline.datamanager.dataparser
     photos = parser.capture.train + parser.capture.test + parser.capture.unused
     _refuse_capture(folder, config, photos)
-    with replacing(folder, ENTRIES, unlisted=KINDS if _holds_first_format(folder, photos) else ()) as new:
+    pictures = [f"{photo.name}.png" for photo in photos]
+    names = [*ENTRIES, *(f"{kind}/{picture}" for kind in KINDS for picture in pictures)]
+    with replacing(folder, names, unlisted=_left_by_first_release(folder, pictures)) as new:
         figures = []
         if mesh:
             surface = extract_mesh(pipeline.model, parser)
@@ -48,18 +50,17 @@ def _refuse_capture(folder: Path, config: Any, photos: tuple[Photo, ...]) -> Non
     data = config.pipeline.datamanager.data
     homes = {path.parent.resolve() for photo in photos for path in (photo.path, photo.mask_path) if path}
     holds_photos = any(home.is_relative_to((folder / kind).resolve()) for home in homes for kind in KINDS)
-    if holds_photos or (data.suffix == ".json" and folder.resolve() == data.parent):
+    if holds_photos:
         raise InputError(f"{folder} holds the capture itself. Choose another --output-dir.")
-    refuse_input(folder, data, run=config.get_base_dir())
+    refuse_input(folder, data.parent if data.suffix == ".json" else data, run=config.get_base_dir())
 
 
-def _holds_first_format(folder: Path, photos: tuple[Photo, ...]) -> bool:
-    """Release 0.1 left no manifest, so its export is known by holding nothing but this capture's pictures."""
-    names = {f"{photo.name}.png" for photo in photos}
-    found = [path for kind in KINDS for path in (folder / kind).rglob("[!.]*") if path.is_file()]
-    return (folder / "renders").is_dir() and all(
-        "/".join(path.relative_to(folder).parts[1:]) in names for path in found
-    )
+def _left_by_first_release(folder: Path, pictures: list[str]) -> list[str]:
+    """Release 0.1 left no manifest, but a render of every photo, and each mask with its uncertainty."""
+    renders, masks, uncertainty = ({name for name in pictures if (folder / kind / name).is_file()} for kind in KINDS)
+    if renders != set(pictures):
+        return []
+    return [f"{kind}/{name}" for kind in KINDS for name in (renders if kind == "renders" else masks & uncertainty)]
 
 
 def _write_views(pipeline: Any, folder: Path) -> list[Score]:

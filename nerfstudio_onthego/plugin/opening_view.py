@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
-from nerfstudio.viewer.viewer_elements import ViewerControl
+from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
 from viser import ClientHandle
 
 from nerfstudio_onthego.core.cameras import Camera
@@ -28,14 +27,3 @@ def look_through(client: ClientHandle, camera: Camera) -> None:
         client.camera.look_at = VISER_NERFSTUDIO_SCALE_RATIO * (camera.centre + reach * forward)
         client.camera.up_direction = (0.0, 0.0, 1.0) if down[2] < -0.5 else -down
         client.camera.fov = float(2 * np.arctan(camera.lens.height / 2 / camera.lens.fy))
-
-
-class OpeningView(ViewerControl):
-    """As a public attribute of a model, it starts every browser at `camera`."""
-
-    def __init__(self, camera: Camera) -> None:
-        self.camera = camera
-
-    def _setup(self, viewer: Viewer) -> None:
-        super()._setup(viewer)
-        self.viser_server.on_client_connect(lambda client: look_through(client, self.camera))

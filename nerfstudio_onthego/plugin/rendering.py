@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from nerfstudio_onthego.capture.frame import SceneFrame
 from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.core.console import track
 from nerfstudio_onthego.core.errors import InputError
@@ -48,14 +47,4 @@ def extract_mesh(model: StaticModel, parser: CaptureParser) -> Mesh:
         raise InputError(
             f"The model of {parser.config.data} shows no surface to mesh. Check the poses, or train longer."
         )
-    return replace(mesh, vertices=world_points(parser.frame, mesh.vertices))
-
-
-def world_points(frame: SceneFrame, points: np.ndarray) -> np.ndarray:
-    return (points / frame.scale - frame.transform[:, 3]) @ frame.transform[:, :3]
-
-
-def world_camera(frame: SceneFrame, camera: Camera) -> Camera:
-    pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = frame.transform[:, :3].T @ camera.to_world[:3, :3], world_points(frame, camera.centre)
-    return Camera(camera.lens, pose)
+    return replace(mesh, vertices=parser.frame.world_points(mesh.vertices))

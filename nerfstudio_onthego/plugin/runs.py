@@ -21,7 +21,7 @@ _EXPECTED_TAG = re.compile(
 
 
 @contextmanager
-def raising_input_errors() -> Iterator[None]:
+def _raising_input_errors() -> Iterator[None]:
     """Undo `exit_on_input_error`, which our classes apply because nerfstudio's commands call them directly."""
     try:
         yield
@@ -31,7 +31,7 @@ def raising_input_errors() -> Iterator[None]:
         raise
 
 
-@raising_input_errors()
+@_raising_input_errors()
 def train_run(config: Any) -> Path:
     """Train in this process, with no viewer, and return the run's config.yml."""
     from nerfstudio.scripts.train import train_loop
@@ -47,7 +47,7 @@ def train_run(config: Any) -> Path:
     return config.get_base_dir() / "config.yml"
 
 
-@raising_input_errors()
+@_raising_input_errors()
 def open_run(config_path: Path) -> tuple[Any, Any]:
     """The run's config and its trained pipeline.
 

@@ -1,12 +1,13 @@
 """Meshing from the demo scene's true depth, where every error is the mesher's own."""
 
 import numpy as np
+import plyfile
 import pytest
 
 from nerfstudio_onthego.core.cameras import Camera, Lens
 from nerfstudio_onthego.demo.capture import orbit_camera
 from nerfstudio_onthego.demo.scene import Ellipsoid, cast
-from nerfstudio_onthego.mesh.records import Render
+from nerfstudio_onthego.mesh.records import Mesh, Render
 from nerfstudio_onthego.mesh.surface import build_mesh
 
 LENS = Lens(width=96, height=72, fx=110, fy=110, cx=48, cy=36)
@@ -48,3 +49,12 @@ def test_what_no_camera_saw_stays_open():
 
 def test_an_empty_scene_has_no_mesh():
     assert build_mesh([look([Ellipsoid((0, 0, 90), (1, 1, 1), None)], share) for share in (0, 0.1, 0.2)]) is None
+
+
+@pytest.mark.parametrize("origin", [0, 5e6])
+def test_the_ply_keeps_millimetres_also_in_map_coordinates(tmp_path, origin):
+    vertices, colours = origin + np.random.default_rng(0).random((4, 3)), np.arange(12, dtype=np.uint8).reshape(4, 3)
+    Mesh(vertices=vertices, faces=np.array([[0, 1, 2], [3, 2, 1]]), colours=colours).write_ply(tmp_path / "mesh.ply")
+    read = plyfile.PlyData.read(tmp_path / "mesh.ply")
+    np.testing.assert_allclose(read["vertex"].data.tolist(), np.hstack([vertices, colours]), rtol=0, atol=1e-6)
+    assert np.stack(read["face"]["vertex_indices"]).tolist() == [[0, 1, 2], [3, 2, 1]]

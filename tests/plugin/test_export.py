@@ -73,6 +73,7 @@ def test_the_mesh_has_the_true_shape_and_colours_in_the_captures_frame(exported,
 
 def test_the_api_works_in_the_captures_frame(loaded, exported, capture):
     given = read_capture(capture).test[0]
+    assert loaded.test_photos == ["0004", "0012"]
     np.testing.assert_allclose(loaded.camera(given.name).to_world, given.camera.to_world, atol=1e-6)
     seen = loaded.render(given.camera)
     assert psnr(read_rgb(exported / "renders" / given.path.name) / 255, seen.rgb / 255 + 1e-9) > 50
@@ -110,25 +111,30 @@ def test_the_documented_example(splat_run, tmp_path, monkeypatch):
 
 def test_export_without_uncertainty_replaces_an_earlier_ones_masks(start, tmp_path, monkeypatch):
     folder = tmp_path / "export"
-    for kind in "renders", "masks":  # As release 0.1 left them.
-        write_png(folder / kind / "0001.png", np.zeros((2, 2), np.uint8))
+    for kind, count in ("renders", 16), ("masks", 2), ("uncertainty", 2):  # As release 0.1 left them.
+        for index in range(count):
+            write_png(folder / kind / f"{index:04d}.png", np.zeros((2, 2), np.uint8))
     (folder / "notes.txt").touch()
+    (folder / "renders/output.mp4").touch()
     words = "onthego", "export", "--load-config", config_path(start()), "--output-dir", folder
     monkeypatch.setattr(sys, "argv", list(map(str, words)))
     cli.main()
     assert names_in(folder) == {"renders", "report.html", "scores.json", "notes.txt"}
+    assert (folder / "renders/output.mp4").exists()
     assert "needs attention" in (folder / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", ["", "transforms.json"])
 def test_export_will_not_write_into_the_capture(start, tiny_capture, name):
     run = api.load(config_path(start(data=tiny_capture / name)))
-    with pytest.raises(api.InputError, match="Choose another --output-dir"):
-        run.export(tiny_capture)
+    for folder in tiny_capture, tiny_capture / "images":
+        with pytest.raises(api.InputError, match="Choose another --output-dir"):
+            run.export(folder)
 
 
 def test_export_leaves_masks_that_it_did_not_make(start, tmp_path):
     write_png(tmp_path / "mine/masks/0001.png", np.zeros((2, 2), np.uint8))
+    (tmp_path / "mine/renders").mkdir()
     with pytest.raises(api.InputError, match="not from an export"):
         cli.export(config_path(start()), tmp_path / "mine")
 

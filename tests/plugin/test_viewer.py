@@ -2,6 +2,7 @@
 
 import base64
 import io
+import shutil
 import socket
 import time
 from contextlib import contextmanager
@@ -118,3 +119,24 @@ def test_a_log_that_ends_inside_a_record_gives_its_start(run, tmp_path):
     (tmp_path / log.name).write_bytes(log.read_bytes()[: log.stat().st_size // 3])
     whole, start = (read_curves(folder)["Colour loss"] for folder in (run.parent, tmp_path))
     assert start.items() < whole.items()
+
+
+def test_a_real_browser_draws_the_panel(splat_run, monkeypatch):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    flags = ["--enable-unsafe-swiftshader", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with serving(splat_run, monkeypatch) as (viewer, port), playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=[*flags, "--disable-background-networking"])
+        page = browser.new_page(viewport={"width": 700, "height": 400})
+        page.set_default_timeout(180_000)
+        # Software WebGL would otherwise take a whole core.
+        page.add_init_script("requestAnimationFrame = call => setTimeout(() => call(performance.now()), 1000)")
+        page.goto(f"http://127.0.0.1:{port}")
+        sheet, opening = page.get_by_alt_text("Training photo"), viewer.current_camera_idx
+        first = sheet.get_attribute("src")
+        page.get_by_text("Next", exact=True).first.dispatch_event("click")
+        shown = "old => [...document.images].some(i => i.src.includes('webp') && i.src != old && i.naturalWidth > 900)"
+        page.wait_for_function(shown, arg=first, polling=200)
+        assert viewer.current_camera_idx == opening + 1
+        browser.close()
