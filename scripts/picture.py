@@ -49,7 +49,7 @@ def people_row(demo: Path) -> dict[str, np.ndarray]:
     run = api.load(max(demo.glob("*/u4d/*/config.yml")))
     camera, early, late = run.cameras[0], run.frames // 8, run.frames - 1
     return {
-        "U4D: one of six videos": run.photo(camera, early),
+        f"U4D: one of {len(run.cameras)} videos": run.photo(camera, early),
         "a mesh a person": run.render(camera, early),
         "labelled": run.render(camera, early, colouring="instance"),
         "and tracked": run.render(camera, late, colouring="instance"),
