@@ -7,7 +7,7 @@ from typing import Self
 import cv2
 import numba
 import numpy as np
-from scipy.ndimage import gaussian_filter, maximum_filter
+from scipy.ndimage import gaussian_filter
 
 from nerfstudio_onthego.mesh.records import Render
 
@@ -47,7 +47,7 @@ class Grid:
 
 
 def fuse(renders: Sequence[Render], supports: Sequence[np.ndarray], grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """From pinhole renders: each voxel's signed distance, from -1 inside to 1, and how many saw it or a neighbour."""
+    """From pinhole renders: each voxel's signed distance, from -1 inside to 1, and how many of them saw it."""
     sums, witnesses = np.zeros((*grid.shape, 2), np.float32), np.zeros(grid.shape, np.uint8)
     axes = grid.points(np.arange(max(grid.shape))[:, None]).T.astype(np.float32, order="C")
     bands = (_BAND * grid.step * np.hypot(axes, _CORE)).astype(np.float32)
@@ -57,7 +57,7 @@ def fuse(renders: Sequence[Render], supports: Sequence[np.ndarray], grid: Grid) 
         pixels = np.stack([_without_outlines(render.depth), _facing(render), trust], axis=-1, dtype=np.float32)
         _integrate(sums, witnesses, axes, bands, projection, pixels)
     total, weight = (gaussian_filter(sums[..., part], _BLUR, radius=1) for part in (0, 1))
-    return total / np.maximum(weight, 1e-9), maximum_filter(witnesses, 3)
+    return total / np.maximum(weight, 1e-9), witnesses
 
 
 def _without_outlines(depth: np.ndarray) -> np.ndarray:
