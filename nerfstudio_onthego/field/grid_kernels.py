@@ -14,6 +14,7 @@ import torch
 from numba import get_num_threads, njit, prange
 from torch import Tensor
 
+from nerfstudio_onthego.core.arrays import arrays
 from nerfstudio_onthego.field.layout import FEATURES, PRIMES, GridLayout
 
 _BLOCK = 128  # Small enough that BLAS starts no threads of its own.
@@ -187,10 +188,6 @@ def _decode_blocks_backward(
                     block[index, feature] = inputs[index, level * FEATURES + feature]
 
 
-def _arrays(*tensors: Tensor) -> list[np.ndarray]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
-
-
 class GridNetwork(torch.autograd.Function):
     """relu(encode(points) @ w1 + b1) @ w2, on as many levels as `w1` has rows for. Points get no gradient."""
 
@@ -200,8 +197,8 @@ class GridNetwork(torch.autograd.Function):
     ) -> Tensor:
         points = points.nan_to_num().clamp(0, 1)  # The kernels check no bounds.
         encoded, out = torch.empty(len(w1) // FEATURES, len(points), FEATURES), torch.empty(len(points), w2.shape[1])
-        _encode(*_arrays(points, table, encoded), layout.scales, layout.sides, layout.starts, get_num_threads())
-        _decode(*_arrays(encoded, w1, b1, w2, out), get_num_threads())
+        _encode(*arrays(points, table, encoded), layout.scales, layout.sides, layout.starts, get_num_threads())
+        _decode(*arrays(encoded, w1, b1, w2, out), get_num_threads())
         ctx.save_for_backward(points, encoded, w1, b1, w2)
         ctx.layout = layout
         return out
@@ -212,6 +209,6 @@ class GridNetwork(torch.autograd.Function):
         layout = ctx.layout
         grad_encoded, grad_table = torch.empty_like(encoded), torch.zeros(layout.starts[-1] * FEATURES)
         grad_weights = [torch.zeros(get_num_threads(), *weight.shape) for weight in weights]
-        _decode_backward(*_arrays(encoded, *weights, grad, grad_encoded, *grad_weights))
-        _scatter(*_arrays(points, grad_table, grad_encoded), layout.scales, layout.sides, layout.starts)
+        _decode_backward(*arrays(encoded, *weights, grad, grad_encoded, *grad_weights))
+        _scatter(*arrays(points, grad_table, grad_encoded), layout.scales, layout.sides, layout.starts)
         return None, grad_table, *(parts.sum(0) for parts in grad_weights), None

@@ -8,6 +8,7 @@ from numba import prange
 from torch import Tensor
 from torch.nn.functional import conv2d
 
+from nerfstudio_onthego.core.arrays import arrays
 from nerfstudio_onthego.splats.lanes import (
     WIDTH,
     Lanes,
@@ -49,7 +50,7 @@ def photometric_twin(render: Tensor, photo: Tensor, weights: Tensor) -> Tensor:
 class _Loss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *pictures: Tensor) -> Tensor:
-        render, photo, weights = (picture.detach().contiguous().numpy() for picture in pictures)
+        render, photo, weights = arrays(*pictures)
         height, width = weights.shape
         weights = np.pad(weights, ((0, 0), (0, -width % WIDTH)))
         # Rows of x, y, x² + y² and xy, then of three derivatives, amid zeros as wide as the window.

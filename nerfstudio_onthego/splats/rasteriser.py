@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nerfstudio_onthego.core.arrays import arrays
 from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.splats import blending, projection, tiles
 from nerfstudio_onthego.splats.gaussians import BLUR, NEAR, Gaussians, Picture
@@ -26,12 +27,8 @@ def rasterise(gaussians: Gaussians, camera: Camera, background: Tensor, *, pull:
     return Picture(*(plane.to(background.device) for plane in picture))
 
 
-def _arrays(tensors: Iterable[Tensor]) -> tuple[np.ndarray, ...]:
-    return tuple(tensor.detach().contiguous().numpy() for tensor in tensors)
-
-
 def _tables(tensors: Iterable[Tensor]) -> tuple[np.ndarray, ...]:
-    return _arrays(tensor.flatten(1) for tensor in tensors)
+    return arrays(*(tensor.flatten(1) for tensor in tensors))
 
 
 class _Rasterise(torch.autograd.Function):
@@ -43,7 +40,7 @@ class _Rasterise(torch.autograd.Function):
         projection.project(_tables(gaussians), pinhole, splats)
         starts, rows = tiles.list_by_tile(splats, width, height)
         picture = torch.empty(3, height, width), torch.empty(height, width), torch.empty(height, width)
-        blending.blend(splats, starts, rows, background.numpy(), _arrays(picture), numba.get_num_threads())
+        blending.blend(splats, starts, rows, background.numpy(), arrays(*picture), numba.get_num_threads())
         ctx.save_for_backward(*picture, *gaussians)
         ctx.state = pinhole, splats, starts, rows, pull
         return picture
@@ -54,7 +51,7 @@ class _Rasterise(torch.autograd.Function):
         picture, gaussians = ctx.saved_tensors[:3], ctx.saved_tensors[3:]
         d_splats = torch.zeros(splats.shape)
         blending.blend_backward(
-            splats, starts, rows, _arrays(picture), _arrays(d_picture), d_splats.numpy(), numba.get_num_threads()
+            splats, starts, rows, arrays(*picture), arrays(*d_picture), d_splats.numpy(), numba.get_num_threads()
         )
         d_gaussians = [torch.empty(values.shape) for values in gaussians]
         projection.project_backward(_tables(gaussians), pinhole, splats, d_splats.numpy(), _tables(d_gaussians))
