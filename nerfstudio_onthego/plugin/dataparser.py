@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,8 @@ class CaptureParserConfig(DataParserConfig):
     """The run's folder of recovered poses, for input that came without any."""
     upright: tyro.conf.Suppress[bool] = False
     """Whether given poses were found to heed EXIF. Runs from before this was looked into read pixels as stored."""
+    any_case: tyro.conf.Suppress[bool] = False
+    """Whether listed names match in any letter case. Runs from before they did left such photos out."""
     transform: tyro.conf.Suppress[list[list[float]] | None] = None
     scale: tyro.conf.Suppress[float] = 1.0
     """The scene's frame. It is stored so that a run never depends on how it would be fitted today."""
@@ -56,7 +58,16 @@ class CaptureParserConfig(DataParserConfig):
         """In its own world and at its files' size. It is read once, however often nerfstudio builds the parser."""
         if self.poses:
             return stored.read_recovered(self.poses, self.data)
-        return read_capture(self.data, upright=self._settled_upright)
+        return self._as_trained(read_capture(self.data, upright=self._settled_upright))
+
+    def _as_trained(self, capture: Capture) -> Capture:
+        def exact(photos: Sequence[Photo]) -> tuple[Photo, ...]:
+            return tuple(photo for photo in photos if photo.path.name.startswith(PureWindowsPath(photo.listed_as).name))
+
+        # On a file system that ignores case, those runs had all the photos too.
+        if self.transform is None or self.any_case or Path(str(capture.train[0].path).swapcase()).exists():
+            return capture
+        return replace(capture, train=exact(capture.train), test=exact(capture.test), unused=exact(capture.unused))
 
     @property
     def _settled_upright(self) -> bool | None:
@@ -80,13 +91,14 @@ class CaptureParserConfig(DataParserConfig):
         if self.poses:
             self.capture = stored.read_recovered(self.poses, data)
         elif isinstance(found, Capture):
-            self.capture = found
+            self.capture = self._as_trained(found)
 
     def resolve(self, device: str) -> None:
         capture = self.capture
         if self.transform is None:
             frame = SceneFrame.fitted_to([photo.camera for photo in capture.train])
             self.transform, self.scale = frame.transform.tolist(), frame.scale
+            self.any_case = True
             self.upright = any(photo.orientation != 1 for photo in capture.train + capture.test + capture.unused)
         if self.downscale_factor is None:
             areas = [photo.camera.lens.width * photo.camera.lens.height for photo in capture.train]

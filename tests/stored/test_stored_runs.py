@@ -13,6 +13,7 @@ from nerfstudio.utils.eval_utils import eval_setup
 from PIL import Image
 
 from nerfstudio_onthego import cli
+from nerfstudio_onthego.plugin.dataparser import CaptureParserConfig
 from nerfstudio_onthego.plugin.runs import open_run
 from u4d_method import cli as u4d_cli
 
@@ -58,6 +59,13 @@ def test_a_static_scene_trains_on(store, method):
     then, now = (pipeline.model.get_outputs_for_camera(camera)["rgb"] for pipeline in (before, after))
     assert config.load_step == config.max_num_iterations - 1
     assert 0 < (then - now).abs().mean() < 0.03
+
+
+def test_a_photo_that_was_missed_for_its_letter_case_stays_out(tiny_capture, tmp_path):
+    folder = shutil.copytree(tiny_capture, tmp_path / "capture")
+    (folder / "images/0002.png").rename(folder / "images/0002.PNG")
+    new, old = CaptureParserConfig(data=folder), CaptureParserConfig(data=folder, transform=np.eye(4)[:3].tolist())
+    assert (len(new.capture.train), len(old.capture.train)) == (14, 14 if (folder / "IMAGES").exists() else 13)
 
 
 def test_people_stand_where_they_did(store):
