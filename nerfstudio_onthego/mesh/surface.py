@@ -71,7 +71,7 @@ def _smoothed(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
 
 def _paint(vertices: np.ndarray, renders: Sequence[Render]) -> np.ndarray:
     """Each vertex takes the colours of the renders whose depth agrees with its own, and most from the nearest."""
-    sums = np.tile(np.float32([128, 128, 128, 1]) * 1e-20, (len(vertices), 1))
+    sums = np.tile(np.array([128, 128, 128, 1], np.float32) * 1e-20, (len(vertices), 1))
     for render in renders:
         inside, pixels, depths = render.locate(vertices)
         weights = (1 + (np.log(render.depth[pixels] / depths) / _SAME_DEPTH) ** 2) ** -2 / depths**2

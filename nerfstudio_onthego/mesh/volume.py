@@ -20,7 +20,7 @@ _BAND = 5.0
 """The truncation, in voxels."""
 _EDGE = 0.1
 """The share by which depth jumps at an outline."""
-_TRUST = np.float32([0.1, 0.4, 1])
+_TRUST = np.array([0.1, 0.4, 1], np.float32)
 """A pixel's weight, by how many other renders bear it out."""
 _GRAZING = 0.35
 _BLUR = 0.7

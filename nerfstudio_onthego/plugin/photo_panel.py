@@ -14,6 +14,7 @@ from nerfstudio.viewer.viewer import Viewer
 from nerfstudio.viewer.viewer_elements import ViewerControl
 from viser import ClientHandle, GuiEvent
 
+from nerfstudio_onthego.capture.records import Photo
 from nerfstudio_onthego.core.console import say
 from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.report import Picture
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
 
 _TILE_WIDTH = 480
 _STEPS = {"Back": -1, "Next": 1, "Again": 0}
+
+
+def _training_photos(pipeline: Any) -> tuple[Photo, ...]:
+    return pipeline.datamanager.dataparser.capture.train
 
 
 def _pictures(pipeline: Any, index: int) -> dict[str, np.ndarray]:
@@ -59,7 +64,7 @@ def photo_logger(trainer: "Trainer") -> TrainingCallback:
     config, pipeline = trainer.config, trainer.pipeline
     last, every = config.max_num_iterations - 1, config.steps_per_eval_image
     logged = config.is_tensorboard_enabled() or config.is_wandb_enabled() or config.is_comet_enabled()
-    index = most_typical([photo.camera for photo in pipeline.datamanager.dataparser.capture.train])
+    index = most_typical([photo.camera for photo in _training_photos(pipeline)])
 
     def log(step: int) -> None:
         if logged and every and (step == last or (step and step % every == 0)):
@@ -74,7 +79,7 @@ class PhotoPanel(ViewerControl):
 
     def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
-        self._photos = viewer.pipeline.datamanager.dataparser.capture.train
+        self._photos = _training_photos(viewer.pipeline)
         self._names = [photo.name for photo in self._photos]
         self._index = viewer.current_camera_idx = most_typical([photo.camera for photo in self._photos])
         self._wanted, gui = threading.Event(), self.viser_server.gui
