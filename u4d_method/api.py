@@ -4,6 +4,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import yaml
@@ -70,6 +71,8 @@ class Run:
 
     def render(self, camera: Camera | str, frame: int, *, colouring: Colouring = "texture") -> np.ndarray:
         """The meshes as RGB bytes, through any camera or a named one of the rig."""
+        if colouring not in get_args(Colouring):
+            raise InputError(f"There is no colouring {colouring!r}. Choose one of {', '.join(get_args(Colouring))}.")
         seer = self.camera(camera, frame) if isinstance(camera, str) else camera
         tableau = self._renderer.at(self._frame(frame))
         return as_bytes(tableau.picture(tableau.seen_by(seer), colouring, seer.centre))
@@ -120,8 +123,9 @@ def load(config_path: str | Path) -> Run:
     path, remedy = Path(config_path), "Pass the config.yml that ns-train u4d wrote."
     try:
         config = yaml.load(path.read_bytes(), Loader=yaml.BaseLoader)
-        if config["method_name"] != "u4d":
-            raise InputError(f"{path} is a run of {config['method_name']}. Export it with onthego export.")
+        if (method := str(config["method_name"])) != "u4d":
+            instead = "Export it with onthego export." if method.startswith("onthego") else remedy
+            raise InputError(f"{path} is a run of {method}. {instead}")
         manager = config["pipeline"]["datamanager"]
         data, stated = Path(*manager["data"]), Path(*manager["dataparser"]["folder"])
         workers = int(manager["settings"]["workers"])

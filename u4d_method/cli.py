@@ -15,7 +15,7 @@ def demo(output_dir: Path = Path("outputs/u4d-demo"), frames: int = 16) -> None:
         output_dir: Where the rig, the run, the export and the picture go.
         frames: Length of the recording.
     """
-    from u4d_method.plugin.commands import run_demo
+    from u4d_method.plugin.demo import run_demo
 
     run_demo(output_dir, frames)
 

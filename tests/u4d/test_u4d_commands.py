@@ -30,7 +30,7 @@ from nerfstudio_onthego.plugin.runs import open_run
 from u4d_method import api
 from u4d_method.export.colours import palette
 from u4d_method.pipeline import reconstruct
-from u4d_method.plugin.commands import contact_sheet
+from u4d_method.plugin.demo import contact_sheet
 from u4d_method.settings import MethodConfig
 
 MANUAL = Path(__file__).parents[2] / "docs/u4d-outputs.md"
@@ -124,7 +124,7 @@ def test_export_replaces_that_of_the_first_release_and_no_other_files(run, expor
     folder = shutil.copytree(exported, tmp_path / "again")
     for name in ".export.json", "scene.usdc", "report.html":
         (folder / name).unlink()
-    (folder / "meshes/9").mkdir()
+    shutil.rmtree(folder / "correspondence", ignore_errors=True)
     with pytest.raises(InputError, match=r"scene\.glb, which is not from an export"):
         api.load(run / "config.yml").export(folder)
     (folder / "scene.glb").rename(folder / "mine.glb")
@@ -145,7 +145,13 @@ def test_export_stays_out_of_the_rig_and_the_reconstruction(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
-    [("", "not a run"), ("a: [", "cannot be read"), ("method_name: onthego", "onthego export"), (None, "holds no")],
+    [
+        ("", "not a run"),
+        ("a: [", "cannot be read"),
+        ("method_name: onthego-splat", "onthego export"),
+        ("method_name: nerfacto", "nerfacto. Pass the config.yml that ns-train u4d"),
+        (None, "holds no"),
+    ],
 )
 def test_what_is_not_a_finished_run_is_refused(run, tmp_path, text, complaint):
     unfinished = (run / "config.yml").read_text().replace("- reconstruction", "- gone")
@@ -170,6 +176,8 @@ def test_the_documented_python_example(run, tiny_rig, exported, tmp_path, monkey
     for camera, frame in ("cam9", 0), ("cam0", -1), ("cam0", 4):
         with pytest.raises(api.InputError, match="has no"):
             opened.render(camera, frame)
+    with pytest.raises(api.InputError, match=r"no colouring 'key frames'.*key_frames"):
+        opened.render("cam0", 0, colouring="key frames")
 
 
 def test_the_demos_picture(run):

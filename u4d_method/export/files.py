@@ -3,15 +3,19 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 from trimesh import Trimesh
 
 from nerfstudio_onthego.core.console import track
+from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.exports import replacing
+from nerfstudio_onthego.core.files import read_json
 from u4d_method.export.agreement import Agreement, count_pixels, drawn_labels
 from u4d_method.export.gltf import write_glb
 from u4d_method.export.png import encode_png
@@ -22,9 +26,9 @@ from u4d_method.export.usd import write_usd
 from u4d_method.joint.answer import Answer
 from u4d_method.rig.pictures import extend, window
 
-_WITHOUT_MANIFEST = ("meshes", "masks", "depth", "flow", "scene.json")
-"""What version 0.1 wrote."""
-_NAMES = (*_WITHOUT_MANIFEST, "correspondence", "scene.usdc", "scene.glb", "scene.bin", "report.html")
+_SCENE = "scene.json"
+_SINCE_FIRST_FORMAT = ("correspondence", "scene.usdc", "scene.glb", "scene.bin", "report.html")
+_SUFFIXES = {"meshes": ".ply", "correspondence": ".npz", "masks": ".png", "depth": ".png", "flow": ".png"}
 _UINT16_MAX = 65535
 _NO_FLOW = 32768
 _MOST_THREADS = 8
@@ -33,10 +37,11 @@ _MOST_THREADS = 8
 
 def export(reconstruction: Reconstruction, folder: Path, *, title: str = "U4D", workers: int = 0) -> None:
     """An earlier export in `folder` is replaced, so that none of its frames or instances stay behind."""
-    scene, renderer = folder / "scene.json", Renderer(reconstruction)
-    is_ours = scene.is_file() and b'"metres_per_calibration_unit"' in scene.read_bytes()
-    with replacing(folder, _NAMES, unlisted=_WITHOUT_MANIFEST if is_ours else ()) as staging:
-        shutil.copyfile(reconstruction.scene_path, staging / scene.name)
+    scene, renderer = reconstruction.scene, Renderer(reconstruction)
+    links = [_name("correspondence", one.id, frame) for one in renderer.instances for frame in one.frames]
+    names = [*_first_format(scene), *_SINCE_FIRST_FORMAT, *links]
+    with replacing(folder, names, unlisted=_left_by_first_release(folder)) as staging:
+        shutil.copyfile(reconstruction.scene_path, staging / _SCENE)
         threads = ThreadPoolExecutor(workers or min(os.cpu_count() or 1, _MOST_THREADS))
         try:
             animations = [
@@ -50,6 +55,27 @@ def export(reconstruction: Reconstruction, folder: Path, *, title: str = "U4D", 
                 animation.result()
         finally:
             threads.shutdown(cancel_futures=True)
+
+
+def _name(kind: str, owner: object, frame: int) -> str:
+    return f"{kind}/{owner}/{frame:06d}{_SUFFIXES[kind]}"
+
+
+def _first_format(scene: dict[str, Any]) -> list[str]:
+    """The files that every release writes for a scene."""
+    counts = {"masks": scene["frames"], "depth": scene["frames"], "flow": scene["frames"] - 1}
+    meshes = (_name("meshes", one["id"], frame) for one in scene["instances"] for frame in one["frames"])
+    maps = (_name(kind, name, frame) for kind in counts for name in scene["cameras"] for frame in range(counts[kind]))
+    return [_SCENE, *meshes, *maps]
+
+
+def _left_by_first_release(folder: Path) -> list[str]:
+    """Version 0.1 left no manifest, but its scene.json tells what it wrote. A run's own has views/ beside it."""
+    with suppress(InputError, KeyError, TypeError):
+        scene = read_json(folder / _SCENE)
+        if "metres_per_calibration_unit" in scene and not (folder / "views").exists():
+            return _first_format(scene)
+    return []
 
 
 def enlarge(answer: Answer, shape: tuple[int, int]) -> Answer:
@@ -80,22 +106,23 @@ def enlarge(answer: Answer, shape: tuple[int, int]) -> Answer:
 
 
 def _write_frame(renderer: Renderer, folder: Path, frame: int) -> Agreement:
-    def place(kind: str, owner: object, suffix: str) -> Path:
-        (folder / kind / str(owner)).mkdir(parents=True, exist_ok=True)
-        return folder / kind / str(owner) / f"{frame:06d}{suffix}"
+    def place(kind: str, owner: object) -> Path:
+        path = folder / _name(kind, owner, frame)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
 
     reconstruction, tableau, counts = renderer.reconstruction, renderer.at(frame), []
     for surface in tableau.surfaces:
         mesh = Trimesh(surface.mesh.vertices, surface.mesh.faces, vertex_colors=surface.colours, process=False)
-        mesh.export(place("meshes", surface.id, ".ply"))
+        mesh.export(place("meshes", surface.id))
         if links := reconstruction.correspondence(surface.id, frame):
-            np.savez(place("correspondence", surface.id, ".npz"), triangles=links[0], weights=links[1])
+            np.savez(place("correspondence", surface.id), triangles=links[0], weights=links[1])
     for view, name in enumerate(reconstruction.names):
         answer, lens = reconstruction.answer(view, frame), reconstruction.camera(view, frame).lens
         counts.append(count_pixels(answer.labels, drawn_labels(tableau, view, answer.labels.shape)))
         for kind, pixels in _pictures(enlarge(answer, (lens.height, lens.width))).items():
             if kind != "flow" or frame + 1 < reconstruction.frames:
-                place(kind, name, ".png").write_bytes(encode_png(pixels))
+                place(kind, name).write_bytes(encode_png(pixels))
     return Agreement.of(tableau, counts)
 
 

@@ -20,10 +20,6 @@ _PALETTE = as_bytes(np.array([palette(index) for index in range(256)]))
 _MASK_ONLY, _MESH_ONLY, _ANOTHER = (255, 60, 60), (60, 140, 255), (255, 230, 0)
 
 
-def sample_frames(frames: int, most: int) -> list[int]:
-    return np.linspace(0, frames - 1, min(frames, most)).round().astype(int).tolist()
-
-
 def turntable(renderer: Renderer, frames: list[int], by: Colouring, *, turns: float) -> list[np.ndarray]:
     """A picture for each of `frames`, from a camera that circles all of them."""
     samples = (renderer.at(frame).mesh.vertices[::16].copy() for frame in set(frames))

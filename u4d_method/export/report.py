@@ -16,12 +16,12 @@ from u4d_method.export.findings import (
     instance_findings,
     list_frames,
 )
-from u4d_method.export.illustrations import STEPS, Shot, sample_frames, turntable
+from u4d_method.export.illustrations import STEPS, Shot, turntable
 from u4d_method.export.measures import measure_frame
+from u4d_method.export.overview import MEASURED_FRAMES, busiest_frame, sample_frames
 from u4d_method.export.reconstruction import Reconstruction
 from u4d_method.export.render import Renderer
 
-_MEASURED_FRAMES = 6
 _WORST_SHOTS = 3
 _CAMERAS_A_ROW = 4
 
@@ -29,7 +29,7 @@ _CAMERAS_A_ROW = 4
 def build_report(renderer: Renderer, agreement: Agreement, title: str, threads: Executor) -> Report:
     result, instances = renderer.reconstruction, renderer.instances
     rate = result.scene["frame_rate"]
-    busiest = int(np.isfinite(agreement.volumes).sum(1).argmax())
+    busiest = busiest_frame(result.scene)
     turntables = threads.submit(_turntables, renderer, busiest)
     tables = _measure(result, threads)
     measures = {key: _mean(table) for key, table in tables.items()}
@@ -39,8 +39,11 @@ def build_report(renderer: Renderer, agreement: Agreement, title: str, threads: 
     for index, instance in enumerate(instances):
         concerns += instance_findings(instance, overlap(agreement.by_instance[:, index]), agreement.volumes[:, index])
     verdict = "The take went well: meshes, masks and cameras agree throughout."
-    if concerns:
-        judged = overlap(agreement.by_camera)
+    judged = overlap(agreement.by_camera)
+    if not np.isfinite(judged).any():
+        verdict = "Meshes and masks could not be compared. Check the following."
+        concerns.insert(0, "No image shows the instances large enough. Film closer, or raise the resolution.")
+    elif concerns:
         good = f"{(judged >= POOR_OVERLAP).sum()} of the {np.isfinite(judged).sum()} images that show an instance"
         verdict = f"Meshes and masks agree in {good}. Check the following."
     sections = [
@@ -68,7 +71,7 @@ def build_report(renderer: Renderer, agreement: Agreement, title: str, threads: 
 
 def _measure(result: Reconstruction, threads: Executor) -> dict[str, np.ndarray]:
     """[frames, cameras] by name: all that the run stored, and otherwise a few frames, with NaN between them."""
-    frames = sample_frames(result.frames, _MEASURED_FRAMES)
+    frames = sample_frames(result.frames, MEASURED_FRAMES)
     tables = {key: np.full((result.frames, len(result.names)), np.nan) for key in MEASURES}
     for frame, found in zip(frames, threads.map(partial(measure_frame, result), frames), strict=True):
         for key, table in tables.items():

@@ -16,7 +16,6 @@ from nerfstudio.utils.colormaps import apply_depth_colormap
 from torch import Tensor
 from tyro.conf import Suppress
 
-from nerfstudio_onthego.core.cameras import Camera
 from nerfstudio_onthego.plugin.cameras import from_nerfstudio
 from nerfstudio_onthego.plugin.metrics import psnr
 from u4d_method.plugin.viewer import Look, TakePanel
@@ -79,7 +78,7 @@ class MeshModel(Model):
         frame, look = self.parser.instant, self.look
         if camera.times is not None:
             frame = round(float(camera.times.ravel()[0].clamp(0, 1)) * (self.parser.reconstruction.frames - 1))
-        tableau, seer = self.renderer.at(frame, look.hidden), self._in_the_world(camera)
+        tableau, seer = self.renderer.at(frame, look.hidden), self.parser.frame.world_camera(from_nerfstudio(camera))
         if int(camera.camera_type) == CameraType.PERSPECTIVE.value:
             hits, origins = tableau.seen_by(seer), self.parser.frame.points(seer.centre)
         else:
@@ -98,20 +97,10 @@ class MeshModel(Model):
         outputs["rgb"] = rgb
         return outputs
 
-    def _in_the_world(self, camera: Cameras) -> Camera:
-        placed = from_nerfstudio(camera)
-        pose = placed.to_world.copy()
-        pose[:3, :3] = self.parser.frame.transform[:, :3].T @ pose[:3, :3]
-        pose[:3, 3] = self._world_points(placed.centre)
-        return Camera(placed.lens, pose)
-
-    def _world_points(self, points: np.ndarray) -> np.ndarray:
-        placement = self.parser.frame
-        return (points / placement.scale - placement.transform[:, 3]) @ placement.transform[:, :3]
-
     def _cast(self, tableau: "Tableau", rays: RayBundle) -> tuple["Hits", np.ndarray]:
         origins, directions = rays.origins.numpy(force=True), rays.directions.numpy(force=True)
-        return tableau.met_by(self._world_points(origins), directions @ self.parser.frame.transform[:, :3]), origins
+        placement = self.parser.frame
+        return tableau.met_by(placement.world_points(origins), directions @ placement.transform[:, :3]), origins
 
     def _outputs(self, tableau: "Tableau", hits: "Hits", origins: np.ndarray) -> Outputs:
         """`origins` are in the scene's frame: one for all rays, or one each."""

@@ -11,6 +11,7 @@ from nerfstudio.viewer.viewer_elements import ViewerControl
 from viser import ClientHandle
 
 from nerfstudio_onthego.plugin.opening_view import look_through
+from u4d_method.export.overview import MARGIN
 
 if TYPE_CHECKING:
     from u4d_method.export.render import Colouring
@@ -20,8 +21,6 @@ SPEEDS = {"⅛×": 0.125, "¼×": 0.25, "½×": 0.5, "1×": 1.0, "2×": 2.0, "8�
 _MOST_PICTURES_A_SECOND = 30
 _ANY_RATE = 1e-6
 _RESOLUTION = 964
-_MARGIN = 0.35
-"""Metres round the joints that the opening view takes in."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class TakePanel(ViewerControl):
         present = renderer.at(parser.instant).instances
         joints = [one.joints_at(parser.instant) for one in present] or [one.joints for one in renderer.instances]
         points = np.concatenate([np.reshape(own, (-1, 3)) for own in joints])
-        camera = orbiting(self.reconstruction, points, 0, side=64, margin=_MARGIN)
+        camera = orbiting(self.reconstruction, points, 0, side=64, margin=MARGIN)
         self.opening_view = parser.frame.camera(camera)
         self.viser_server.on_client_connect(self._welcome)
         # The viewer interrupts a picture by raising inside it, which loading a compiled kernel would not survive.

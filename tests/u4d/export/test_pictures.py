@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 from html.parser import HTMLParser
 
 import cv2
@@ -13,6 +14,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
+from nerfstudio_onthego.core.errors import InputError
+from u4d_method.export import agreement
 from u4d_method.export.agreement import count_pixels
 from u4d_method.export.colours import TOP_SPEED, rainbow
 from u4d_method.export.files import export
@@ -104,6 +107,32 @@ def test_the_report_names_the_camera_and_the_frames_that_went_badly(store_take, 
     assert [concern.split(":")[0] for concern in page.concerns if "Camera" in concern] == ["Camera cam0"]
     assert "frames 3–4" in "".join(page.concerns) and "chair_2 has no mesh" in page.text
     assert all(text in page.text for text in ("disagreement is poor in frame 1.", "Meshing7.0 s", "Cut to 5 frames."))
+
+
+def test_a_take_too_small_to_judge_is_not_called_good(store_take, tmp_path, monkeypatch):
+    monkeypatch.setattr(agreement, "_FEWEST_PIXELS", 128 * 96)
+    export(store_take(tmp_path / "take", instances={1: ("person", [0, 1], [0])}, frames=2), tmp_path / "export")
+    page = Page(tmp_path / "export")
+    assert "could not be compared" in page.text and "large enough" in page.concerns[0]
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+def test_a_shorter_take_replaces_an_export_but_not_the_users_files(store_take, take_export, tmp_path, first_release):
+    folder = shutil.copytree(take_export, tmp_path / "export")
+    for name in (".export.json", "scene.usdc", "scene.glb", "report.html") if first_release else ():
+        (folder / name).unlink()
+    mine = [folder / name for name in ("meshes/2/edited.blend", "masks/cam0/000099.png", "flow/notes.txt")]
+    for path in mine:
+        path.write_text("mine")
+    export(store_take(tmp_path / "take", instances={1: ("person", [0, 1], [0])}, frames=2), folder)
+    assert all(path.read_text() == "mine" for path in mine)
+    assert {path.stem for path in folder.rglob("0*")} == {"000000", "000001", "000099"}
+    assert {path.name for path in (folder / "meshes").iterdir()} == {"1", "2"}
+
+
+def test_another_runs_reconstruction_is_not_taken_for_an_export(take, tmp_path):
+    with pytest.raises(InputError, match=r"scene\.json, which is not from an export"):
+        export(take, shutil.copytree(take.folder, tmp_path / "other"))
 
 
 def test_a_good_take_whose_faces_change(store_take, tmp_path):

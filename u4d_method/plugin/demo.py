@@ -12,6 +12,7 @@ from nerfstudio_onthego.core.images import write_png
 from nerfstudio_onthego.plugin.runs import train_run
 from u4d_method.api import Run, load
 from u4d_method.demo.rig import write_rig
+from u4d_method.export.overview import sample_frames
 from u4d_method.plugin.method import u4d
 
 
@@ -33,7 +34,7 @@ def run_demo(folder: Path, frames: int) -> None:
 
 def contact_sheet(run: Run) -> np.ndarray:
     """Four frames of the first camera, above the meshes in their own colours and in those of their ids."""
-    camera, frames = run.cameras[0], np.linspace(0, run.frames - 1, 4).astype(int).tolist()
+    camera, frames = run.cameras[0], sample_frames(run.frames, 4)
     columns = (
         [run.photo(camera, frame), run.render(camera, frame), run.render(camera, frame, colouring="instance")]
         for frame in frames
