@@ -17,10 +17,7 @@ from nerfstudio_onthego.core.console import say
 from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.core.images import open_image, read_rgb
 from nerfstudio_onthego.plugin.cameras import to_nerfstudio
-
-EVALUATED_FRAMES = 6
-_MARGIN = 0.35
-"""Metres that the surface may lie beyond the joints."""
+from u4d_method.export.overview import MARGIN, MEASURED_FRAMES, busiest_frame, sample_frames
 
 
 @dataclass
@@ -44,8 +41,7 @@ class RigParser(DataParser):
         self.includes_time = True
         self.reconstruction = Reconstruction(config.folder)
         scene = self.reconstruction.scene
-        crowd = np.bincount([frame for instance in scene["instances"] for frame in instance["frames"]], minlength=1)
-        self.instant = int(crowd.argmax()) if config.frame is None else config.frame
+        self.instant = busiest_frame(scene) if config.frame is None else config.frame
         if not 0 <= self.instant < scene["frames"]:
             raise InputError(f"{config.folder} has no frame {self.instant}. Choose one below {scene['frames']}.")
         rotation = Rotation.align_vectors([[0, 0, 1]], [scene["up"]])[0].as_matrix()
@@ -54,7 +50,7 @@ class RigParser(DataParser):
         )
         self.frame = SceneFrame(
             transform=np.column_stack([rotation, -(joints.min(0) + joints.max(0)) / 2]),
-            scale=float(1 / (np.ptp(joints, axis=0).max() / 2 + _MARGIN)),
+            scale=float(1 / (np.ptp(joints, axis=0).max() / 2 + MARGIN)),
         )
 
     def _generate_dataparser_outputs(self, split: str = "train", **kwargs: Any) -> DataparserOutputs:
@@ -62,7 +58,7 @@ class RigParser(DataParser):
         result, last = self.reconstruction, self.reconstruction.frames - 1
         views, frames = range(len(result.names)), [self.instant]
         if split != "train":
-            frames = np.unique(np.linspace(0, last, EVALUATED_FRAMES).round().astype(int)).tolist()
+            frames = sample_frames(result.frames, MEASURED_FRAMES)
         if split == "test":
             say(f"All cameras were used to reconstruct; evaluation looks through them at {len(frames)} frames.")
         sizes = []
