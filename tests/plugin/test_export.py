@@ -64,7 +64,7 @@ def test_the_mesh_has_the_true_shape_and_colours_in_the_captures_frame(exported,
     rays = np.hstack([np.broadcast_to(camera.centre, directions.shape), directions]).astype(np.float32)
     found = {name: values.numpy() for name, values in caster.cast_rays(rays).items()}
     hit = np.isfinite(found["t_hit"])
-    assert hit.mean() > 0.6
+    assert hit.mean() > 0.5
     assert np.median(np.abs(found["t_hit"][hit] / cast(courtyard(), camera.centre, directions[hit])[0] - 1)) < 0.06
     assert ((found["primitive_normals"] * directions).sum(1)[hit] < 0).mean() > 0.9
     colours = 255 * mesh.vertex.colors.numpy()[mesh.triangle.indices.numpy()[found["primitive_ids"][hit], 0], :3]

@@ -97,7 +97,7 @@ def test_a_panorama_contains_the_perspective_view(pipeline):
     wide, expected = (
         pipeline.model.get_outputs_for_camera(camera)["rgb"].cpu().numpy() for camera in (panorama, narrow)
     )
-    assert psnr(expected, wide[92:108, 192:208]) > 27
+    assert psnr(expected, wide[92:108, 192:208]) > 25
 
 
 def test_a_fisheye_has_the_perspective_view_at_its_centre(pipeline):

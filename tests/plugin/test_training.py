@@ -7,6 +7,7 @@ import pytest
 import torch
 from nerfstudio.engine.trainer import Trainer
 
+from nerfstudio_onthego.core.errors import InputError
 from nerfstudio_onthego.plugin.runs import open_run
 from nerfstudio_onthego.plugin.trainer import checkpoint_steps
 
@@ -87,7 +88,7 @@ def test_a_size_that_the_kernels_cannot_take_is_refused(start):
 
 
 def test_a_run_from_a_newer_release_is_refused(start):
-    with pytest.raises(SystemExit, match="newer release"):
+    with pytest.raises(InputError, match="newer release"):
         open_run(start(format_version=99).get_base_dir() / "config.yml")
 
 

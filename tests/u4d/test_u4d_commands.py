@@ -253,6 +253,7 @@ def test_the_viewer_in_a_browser(run):
         browser = driver.chromium.launch(executable_path=chromium, args=[*offline, "--enable-unsafe-swiftshader"])
         stack.callback(browser.close)
         page = browser.new_page(viewport={"width": 700, "height": 400})
+        page.set_default_timeout(120_000)  # Without a GPU the page is slow to start.
         page.add_init_script("requestAnimationFrame = call => setTimeout(() => call(performance.now()), 500)")
         page.on("websocket", lambda socket: socket.on("framereceived", receive))
         page.goto(f"http://127.0.0.1:{viewer.config.websocket_port}")
