@@ -8,7 +8,7 @@ import tyro
 from nerfstudio_onthego.core.errors import exit_on_input_error
 
 
-def demo(output_dir: Path = Path("outputs/demo"), steps: int = 1000) -> None:
+def demo(output_dir: Path = Path("outputs/demo"), steps: int = 1250) -> None:
     """Generate a small scene with passers-by, train on it, and leave a before-and-after picture.
 
     Args:
