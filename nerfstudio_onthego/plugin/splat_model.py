@@ -24,6 +24,7 @@ from nerfstudio_onthego.core.undistort import covering_pinhole
 from nerfstudio_onthego.plugin.cameras import from_nerfstudio
 from nerfstudio_onthego.plugin.splat_datamanager import SplatDataManager
 from nerfstudio_onthego.plugin.static_model import StaticModel, StaticModelConfig
+from nerfstudio_onthego.plugin.uninterrupted import uninterrupted
 from nerfstudio_onthego.splats import densify, rays
 from nerfstudio_onthego.splats.exposure import Exposure
 from nerfstudio_onthego.splats.gaussians import DC, Gaussians, Picture
@@ -192,6 +193,7 @@ class SplatModel(StaticModel, SplatfactoModel):
         return self.get_outputs_for_camera_ray_bundle(camera)
 
     @torch.no_grad()
+    @uninterrupted()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         """A perspective camera's depth is along its axis, as splatfacto's is. Any other's is along the rays."""
         if int(camera.camera_type) == CameraType.PERSPECTIVE.value:

@@ -18,6 +18,7 @@ from tyro.conf import Suppress
 
 from nerfstudio_onthego.plugin.cameras import from_nerfstudio
 from nerfstudio_onthego.plugin.metrics import psnr
+from nerfstudio_onthego.plugin.uninterrupted import uninterrupted
 from u4d_method.plugin.viewer import Look, TakePanel
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class MeshModel(Model):
         tableau = self.renderer.at(self.parser.instant)
         return self._outputs(tableau, *self._cast(tableau, ray_bundle))
 
+    @uninterrupted()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> Any:
         """At the camera's time, from 0 for the first frame to 1 for the last."""
         frame, look = self.parser.instant, self.look
